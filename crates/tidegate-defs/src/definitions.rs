@@ -1,0 +1,139 @@
+//! A checked set of definitions, and what differs between two.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use toml::{Table, Value};
+
+use crate::{Checked, Diagnostics, Job, Limits, Name, Settings, Source, Sources, Target, TargetKind, parse};
+
+#[derive(Debug, Clone, Default)]
+pub struct Definitions {
+    pub settings: Settings,
+    pub jobs: BTreeMap<Name, Arc<Job>>,
+    pub gates: BTreeMap<Name, Arc<Gate>>,
+    /// The top-level keys that `settings` came from.
+    pub(crate) table: Table,
+}
+
+#[derive(Debug, Clone)]
+pub struct Gate {
+    pub limits: Limits,
+    pub(crate) table: Table,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ChangeKind {
+    Added,
+    Changed,
+    Removed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Change {
+    pub kind: ChangeKind,
+    /// `job/NAME`, `gate/NAME` or `settings`.
+    pub subject: String,
+    /// For each key that differs, a line like `concurrency: 5 -> 10`.
+    pub details: Vec<String>,
+}
+
+impl Definitions {
+    /// Checks definitions that stand alone.
+    pub fn parse(sources: &Sources) -> Result<Checked, Diagnostics> {
+        parse::parse(sources, Self::default())
+    }
+
+    /// These definitions with those of `sources` added or replaced.
+    pub fn extended(&self, sources: &Sources) -> Result<Checked, Diagnostics> {
+        parse::parse(sources, self.clone())
+    }
+
+    pub fn limits(&self, target: &Target) -> Option<&Limits> {
+        match target.kind {
+            TargetKind::Job => self.jobs.get(&target.name).map(|job| &job.limits),
+            TargetKind::Gate => self.gates.get(&target.name).map(|gate| &gate.limits),
+        }
+    }
+
+    /// The defined name that `target` is most likely a misspelling of.
+    pub fn nearest(&self, target: &Target) -> Option<&str> {
+        match target.kind {
+            TargetKind::Job => crate::nearest(&target.name, self.jobs.keys().map(Name::as_str)),
+            TargetKind::Gate => crate::nearest(&target.name, self.gates.keys().map(Name::as_str)),
+        }
+    }
+
+    /// One TOML document that means the same from any folder. This is the stored form.
+    pub fn to_toml(&self) -> String {
+        let mut document = self.table.clone();
+        for (target, table) in self.tables() {
+            let section = document.entry(target.kind.to_string()).or_insert_with(|| Table::new().into());
+            if let Value::Table(section) = section {
+                section.insert(target.name.into(), table.clone().into());
+            }
+        }
+        document.to_string()
+    }
+
+    pub fn changes_to(&self, new: &Self) -> Vec<Change> {
+        let (before, after) = (self.tables(), new.tables());
+        let mut changes: Vec<Change> =
+            changed("settings".into(), &self.table, &new.table).into_iter().collect();
+        for target in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+            let whole = |kind| Some(Change { kind, subject: target.to_string(), details: Vec::new() });
+            changes.extend(match (before.get(target), after.get(target)) {
+                (Some(before), Some(after)) => changed(target.to_string(), before, after),
+                (None, _) => whole(ChangeKind::Added),
+                (_, None) => whole(ChangeKind::Removed),
+            });
+        }
+        changes
+    }
+
+    fn tables(&self) -> BTreeMap<Target, &Table> {
+        let gates = self.gates.iter().map(|(name, gate)| (Target::gate(name.clone()), &gate.table));
+        gates.chain(self.jobs.iter().map(|(name, job)| (Target::job(name.clone()), &job.table))).collect()
+    }
+}
+
+fn changed(subject: String, before: &Table, after: &Table) -> Option<Change> {
+    let mut details = Vec::new();
+    differences("", before, after, &mut details);
+    (!details.is_empty()).then_some(Change { kind: ChangeKind::Changed, subject, details })
+}
+
+fn differences(path: &str, before: &Table, after: &Table, lines: &mut Vec<String>) {
+    let shown = |value: Option<&Value>| value.map_or_else(|| "(unset)".into(), Value::to_string);
+    for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+        match (before.get(key), after.get(key)) {
+            (Some(Value::Table(before)), Some(Value::Table(after))) => {
+                differences(&format!("{path}{key}."), before, after, lines);
+            }
+            (before, after) if before != after => {
+                lines.push(format!("{path}{key}: {} -> {}", shown(before), shown(after)));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Serialize for Definitions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_toml())
+    }
+}
+
+impl<'de> Deserialize<'de> for Definitions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let source = Source { name: "stored definitions".into(), text: String::deserialize(deserializer)? };
+        let parsed = parse::parse_stored(&Sources { files: vec![source], folder: PathBuf::new() });
+        parsed.map(|checked| checked.definitions).map_err(serde::de::Error::custom)
+    }
+}

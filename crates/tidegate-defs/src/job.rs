@@ -1,0 +1,115 @@
+//! A named piece of work, and whether an input fits it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, Context, FillError, Json, Key, Limits, Name, Request, Schedule, Template, Time};
+
+pub const MAX_PRIORITY: u8 = 9;
+pub const MAX_KEY_BYTES: usize = 512;
+
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub name: Name,
+    pub kind: Kind,
+    pub work: Work,
+    pub terms: Arc<Terms>,
+    /// The job's own gate.
+    pub limits: Limits,
+    pub priority: u8,
+    pub(crate) key: Option<Template>,
+    pub(crate) cost: Option<Template>,
+    pub expires: Option<Duration>,
+    pub tags: Vec<Name>,
+    pub schedules: Vec<Schedule>,
+    /// The definition, with every path and zone spelled out.
+    pub(crate) table: toml::Table,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Command,
+    Shell,
+    Http,
+    Worker,
+}
+
+#[derive(Debug, Clone)]
+pub enum Work {
+    Command(Command),
+    Http(Box<Request>),
+    Worker,
+}
+
+/// The rules for one attempt. It keeps those it started with, whatever becomes of its job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// The shared gates.
+    pub gates: Vec<Name>,
+    pub attempts: u32,
+    pub backoff: Backoff,
+    pub timeout: Option<Duration>,
+    pub stop_grace: Duration,
+    pub linger: Duration,
+    pub lost_after: Option<Duration>,
+    /// The shared gate that a deferral closes.
+    pub defer: Option<Name>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub initial: Duration,
+    pub max: Duration,
+}
+
+/// What a job's templates fix at submission.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placed {
+    pub key: Key,
+    pub cost: u32,
+}
+
+impl Job {
+    /// Works out a run's key and cost, and checks that its input fills every other template.
+    pub fn place(&self, input: &Json, given_key: Option<&str>) -> Result<Placed, FillError> {
+        let context =
+            Context { input, id: 1, job: &self.name, key: "", attempt: 1, scheduled_at: Time::ZERO };
+        let key: Key = match (&self.key, given_key) {
+            (Some(_), Some(_)) => {
+                return Err(FillError::unfit("key", "can't be given: the job takes it from the input"));
+            }
+            (Some(template), None) => template.fill(&context)?.into(),
+            (None, given) => given.unwrap_or_default().into(),
+        };
+        if key.len() > MAX_KEY_BYTES || key.contains('\0') {
+            return Err(FillError::unfit(
+                "the key",
+                format!("must be at most {MAX_KEY_BYTES} bytes, with no NUL"),
+            ));
+        }
+        let cost = self.cost.as_ref().map_or(Ok(1), |template| read_cost(&template.fill(&context)?))?;
+        let context = Context { key: &key, ..context };
+        match &self.work {
+            Work::Command(command) => command.check(&context)?,
+            Work::Http(request) => request.check(&context)?,
+            Work::Worker => {}
+        }
+        Ok(Placed { key, cost })
+    }
+}
+
+/// A fraction is rounded up, so that a quota is never passed.
+pub(crate) fn read_cost(text: &str) -> Result<u32, FillError> {
+    match text.trim().parse::<f64>().map(f64::ceil) {
+        Ok(cost) if (0.0..=f64::from(u32::MAX)).contains(&cost) => Ok(cost as u32),
+        _ => Err(FillError::unfit(
+            "the cost",
+            format!("must be a number from 0 to {}, not {text:.40}", u32::MAX),
+        )),
+    }
+}

@@ -1,0 +1,49 @@
+//! What users write: definitions in TOML, and the values inside them.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `source`, `parse`, `diagnostic` | Read files, and report every mistake with its place and fix |
+//! | `definitions` | A checked set of jobs and gates; merging and comparing sets |
+//! | `job`, `command`, `request`, `limits`, `schedule`, `settings` | What a definition holds |
+//! | `template`, `address`, `body`, `hosts` | Fill a value from a run's input, keeping it data |
+//! | `cron` | When a cron expression fires in a zone |
+//! | `json`, `name`, `secret`, `time` | Small values that all of Tidegate shares |
+
+mod address;
+mod body;
+mod command;
+mod cron;
+mod definitions;
+mod diagnostic;
+mod hosts;
+mod job;
+mod json;
+mod limits;
+mod name;
+mod parse;
+mod request;
+mod schedule;
+mod secret;
+mod settings;
+mod source;
+mod template;
+mod time;
+
+pub use address::Address;
+pub use command::{Command, ExitCodes};
+pub use cron::{Cron, Dialect, zone};
+pub use definitions::{Change, ChangeKind, Definitions, Gate};
+pub use diagnostic::{Diagnostic, Diagnostics, Mistake};
+pub use hosts::{Reach, is_public};
+pub use job::{Backoff, Job, Kind, MAX_KEY_BYTES, MAX_PRIORITY, Placed, Terms, Work};
+pub use json::{Json, JsonError, MAX_DEPTH, MAX_JSON_BYTES};
+pub use limits::{Limits, OnFailure, Rate};
+pub use name::{Key, Name, Target, TargetKind, nearest};
+pub use parse::Checked;
+pub use request::Request;
+pub use schedule::{Missed, Overlap, Schedule};
+pub use secret::{Secret, SecretPlace, Text};
+pub use settings::{Retention, Settings};
+pub use source::{ReadError, Source, Sources};
+pub use template::{Context, FillError, Template};
+pub use time::{Time, parse_duration, show_duration};

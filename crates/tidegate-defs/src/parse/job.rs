@@ -1,0 +1,155 @@
+//! A `[job.NAME]` table.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::field::{Field, Fields};
+use super::{Scope, command, limits, pin, request, schedule};
+use crate::job::read_cost;
+use crate::name::check_name;
+use crate::{Backoff, Job, Kind, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, Work};
+
+const KINDS: [Kind; 4] = [Kind::Command, Kind::Shell, Kind::Http, Kind::Worker];
+const MILLISECOND: Duration = Duration::from_millis(1);
+const DEFAULT_BACKOFF: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(600) };
+
+pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) -> Option<Job> {
+    let found = kind(owner, &mut fields);
+    let kind = found.map(|(kind, _)| kind);
+    let process = command::Process::take(&mut fields, kind);
+    let call = request::Call::take(&mut fields, kind);
+    let work = found.and_then(|(kind, field)| match kind {
+        Kind::Command | Kind::Shell => command::read(kind, field, process, scope).map(Work::Command),
+        Kind::Http => request::read(field, call, scope).map(|request| Work::Http(Box::new(request))),
+        Kind::Worker if field.boolean()? => Some(Work::Worker),
+        Kind::Worker => {
+            field.fail("`worker` can only be true", "remove it, and give `command`, `shell` or `http`")
+        }
+    });
+    let fits = work.is_some();
+    let kind = kind.unwrap_or(Kind::Worker);
+    let mut job = Job {
+        name: owner.key.into(),
+        kind,
+        work: work.unwrap_or(Work::Worker),
+        terms: Arc::new(terms(&mut fields, kind, scope)),
+        limits: limits::read(&mut fields),
+        priority: fields
+            .read("priority", |field| field.number(0..=MAX_PRIORITY.into()))
+            .map_or(4, |found| found as u8),
+        key: fields.read("key", from_input),
+        cost: fields.read("cost", cost),
+        expires: fields.read("expires", |field| field.duration_or_never(MILLISECOND)).flatten(),
+        tags: fields.list("tags", name),
+        schedules: Vec::new(),
+        table: owner.to_table(),
+    };
+    job.schedules = schedule::read(&mut fields, fits.then_some(&job), scope);
+    pin::pin(&mut job, scope);
+    fields.finish();
+    fits.then_some(job)
+}
+
+fn kind<'a>(owner: Field<'a>, fields: &mut Fields<'a>) -> Option<(Kind, Field<'a>)> {
+    let given: Vec<_> = KINDS.into_iter().filter_map(|kind| Some((kind, fields.get(kind.into())?))).collect();
+    match given[..] {
+        [] if !fields.has_one_like(&KINDS.map(Into::into)) => owner.report_key(Mistake::new(
+            format!("job {} does not say what to do", owner.key),
+            "add one of command = [..], shell = \"..\", http = { url = \"..\" } or worker = true",
+        )),
+        [(first, _), (second, field), ..] => {
+            field.report_key(Mistake::new(
+                format!("a job can't be both `{first}` and `{second}`"),
+                "keep one of them",
+            ));
+        }
+        _ => {}
+    }
+    given.first().copied()
+}
+
+fn terms(fields: &mut Fields, kind: Kind, scope: &Scope) -> Terms {
+    let is_process = matches!(kind, Kind::Command | Kind::Shell);
+    let is_call = kind == Kind::Http;
+    let minute = Duration::from_secs(60);
+    let mut gates = fields.list("gates", |field| gate(field, scope));
+    gates.sort();
+    gates.dedup();
+    let defer = fields.read("defer", |field| {
+        let name = field.string()?;
+        gates.iter().find(|gate| **gate == name).cloned().or_else(|| {
+            field.fail(format!("the job does not pass a gate {name:?}"), "name one of the job's `gates`")
+        })
+    });
+    let timeout = fields.read("timeout", |field| field.duration_or_never(MILLISECOND));
+    let timeout = timeout.unwrap_or(is_call.then_some(minute));
+    let usual_linger = if is_call { timeout.unwrap_or(minute) } else { Duration::ZERO };
+    let usual_lost_after = if is_process { 10 * minute } else { minute / 2 };
+    Terms {
+        gates,
+        defer,
+        timeout,
+        attempts: fields.read("attempts", |field| field.number(1..=u32::MAX)).unwrap_or(if is_process {
+            1
+        } else {
+            20
+        }),
+        backoff: fields.read("backoff", backoff).unwrap_or(DEFAULT_BACKOFF),
+        stop_grace: fields.read("stop_grace", Field::duration).unwrap_or(Duration::from_secs(10)),
+        linger: fields.read("linger", Field::duration).unwrap_or(usual_linger),
+        lost_after: fields
+            .read("lost_after", |field| field.duration_or_never(Duration::from_secs(1)))
+            .unwrap_or(Some(usual_lost_after)),
+    }
+}
+
+fn name(field: Field) -> Option<Name> {
+    let name = field.string()?;
+    field.accept(check_name(name)).map(|()| name.into())
+}
+
+fn gate(field: Field, scope: &Scope) -> Option<Name> {
+    let name = name(field)?;
+    if scope.definitions.gates.contains_key(&name) {
+        return Some(name);
+    }
+    let fix = match scope.definitions.nearest(&Target::gate(name.clone())) {
+        Some(known) => format!("did you mean \"{known}\"?"),
+        None => format!("define it with a [gate.{name}] table"),
+    };
+    field.fail(format!("there is no gate {name:?}"), fix)
+}
+
+fn backoff(field: Field) -> Option<Backoff> {
+    if !field.is_table() {
+        return field.duration().map(|fixed| Backoff { initial: fixed, max: fixed });
+    }
+    let mut fields = field.table()?;
+    let (initial, max) = (fields.read("initial", Field::duration), fields.read("max", Field::duration));
+    fields.finish();
+    let initial = initial.unwrap_or(DEFAULT_BACKOFF.initial.min(max.unwrap_or(Duration::MAX)));
+    let max = max.unwrap_or(DEFAULT_BACKOFF.max.max(initial));
+    if max < initial {
+        return field.fail("the backoff's `max` is below its `initial`", "swap them, or give one duration");
+    }
+    Some(Backoff { initial, max })
+}
+
+fn from_input(field: Field) -> Option<Template> {
+    let template = field.template()?;
+    if template.uses_run() {
+        return field
+            .fail(format!("`{}` is fixed before the run exists", field.key), "use only `input` here");
+    }
+    Some(template)
+}
+
+fn cost(field: Field) -> Option<Template> {
+    let template = from_input(field)?;
+    match read_cost(template.prefix()) {
+        Err(error) if !template.has_holes() => {
+            field.fail(error.to_string(), "write 5, or \"{{ input.tokens }}\"")
+        }
+        _ => Some(template),
+    }
+}

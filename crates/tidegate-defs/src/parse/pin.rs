@@ -1,0 +1,53 @@
+//! Writes into a job's table what it took from its surroundings, so that it can be stored alone.
+
+use std::path::Path;
+
+use toml::Value;
+
+use super::Scope;
+use crate::{Job, Work};
+
+pub(super) fn pin(job: &mut Job, scope: &Scope) {
+    if let Work::Command(command) = &job.work {
+        job.table.insert("dir".into(), command.dir.to_string_lossy().as_ref().into());
+    }
+    let zone = scope.definitions.settings.zone.iana_name().unwrap_or("UTC");
+    for (key, value) in job.table.iter_mut() {
+        match (key.as_str(), value) {
+            ("schedule", Value::Array(schedules)) => {
+                schedules.iter_mut().for_each(|each| pin_zone(each, zone))
+            }
+            ("schedule", schedule) => pin_zone(schedule, zone),
+            ("env", variables) => pin_each_secret(variables, scope.folder),
+            ("sign", secret) => pin_secret(secret, scope.folder),
+            ("http", Value::Table(request)) => {
+                for (key, value) in request.iter_mut() {
+                    match key.as_str() {
+                        "url" | "sign" => pin_secret(value, scope.folder),
+                        "headers" => pin_each_secret(value, scope.folder),
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn pin_zone(schedule: &mut Value, zone: &str) {
+    if let Value::Table(schedule) = schedule {
+        schedule.entry("zone").or_insert_with(|| zone.into());
+    }
+}
+
+fn pin_each_secret(values: &mut Value, folder: &Path) {
+    if let Value::Table(values) = values {
+        values.iter_mut().for_each(|(_, value)| pin_secret(value, folder));
+    }
+}
+
+fn pin_secret(value: &mut Value, folder: &Path) {
+    if let Some(Value::String(path)) = value.get_mut("file") {
+        *path = folder.join(&*path).to_string_lossy().into_owned();
+    }
+}

@@ -1,0 +1,173 @@
+//! What stands between `{{` and `}}`.
+
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock};
+
+use minijinja::value::{Value as Jinja, ValueKind};
+use minijinja::{Environment, UndefinedBehavior};
+
+use super::{Context, FillError};
+use crate::{Mistake, json, nearest};
+
+const RUN_FIELDS: [&str; 5] = ["run.id", "run.job", "run.key", "run.attempt", "run.scheduled_at"];
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_fuel(Some(10_000));
+    environment
+});
+
+#[derive(Debug, Clone)]
+pub(super) struct Expression {
+    source: String,
+    /// Dotted paths that the expression reads, sorted.
+    variables: Vec<String>,
+    /// `None` for a plain path into the input, which is copied from its text to keep every digit.
+    compiled: Option<Arc<minijinja::Expression<'static, 'static>>>,
+}
+
+/// A hole's value, as JSON text.
+pub(crate) struct Value<'a>(Cow<'a, str>);
+
+impl Value<'_> {
+    pub(crate) fn json(&self) -> &str {
+        &self.0
+    }
+
+    /// A string without its quotes; anything else as JSON.
+    pub(crate) fn text(&self) -> Cow<'_, str> {
+        json::string(&self.0).map_or(Cow::Borrowed(&self.0), Cow::Owned)
+    }
+}
+
+impl Expression {
+    pub(super) fn parse(source: &str) -> Result<Self, Mistake> {
+        let compiled = JINJA.compile_expression_owned(source.to_owned()).map_err(|error| {
+            let detail = error.detail().unwrap_or("syntax error");
+            Mistake::new(format!("can't read `{{{{ {source} }}}}`: {detail}"), "write it like {{ input.id }}")
+        })?;
+        let mut variables: Vec<String> = compiled.undeclared_variables(true).into_iter().collect();
+        variables.sort();
+        variables.iter().try_for_each(|variable| check_variable(variable))?;
+        let plain = steps(source).is_some_and(|mut steps| steps.all(is_plain_step));
+        Ok(Self { source: source.into(), variables, compiled: (!plain).then(|| Arc::new(compiled)) })
+    }
+
+    pub(super) fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub(super) fn uses_run(&self) -> bool {
+        self.variables.iter().any(|variable| variable.starts_with("run"))
+    }
+
+    pub(super) fn evaluate<'a>(&self, context: &Context<'a>) -> Result<Value<'a>, FillError> {
+        let input = context.input.as_str();
+        let Some(compiled) = &self.compiled else {
+            let found = find(input, &self.source).ok_or_else(|| FillError::Missing(self.source.clone()))?;
+            return Ok(Value(found.into()));
+        };
+        let reads_input = self.variables.iter().any(|variable| variable.starts_with("input"));
+        let run = minijinja::context! {
+            id => context.id,
+            job => context.job,
+            key => context.key,
+            attempt => context.attempt,
+            scheduled_at => context.scheduled_at.to_string(),
+        };
+        let scope =
+            minijinja::context! { run, input => if reads_input { to_jinja(input) } else { ().into() } };
+        let result = compiled.eval(scope);
+        if let Some(text) = result.as_ref().ok().and_then(to_json) {
+            return Ok(Value(text.into()));
+        }
+        let absent =
+            self.variables.iter().find(|path| path.starts_with("input") && find(input, path).is_none());
+        Err(match (absent, result) {
+            (Some(path), _) => FillError::Missing(path.clone()),
+            (None, Ok(_)) => FillError::Missing(self.source.clone()),
+            (None, Err(error)) => {
+                let detail = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+                FillError::unfit(&self.source, format!("can't be worked out: {detail}"))
+            }
+        })
+    }
+}
+
+fn check_variable(variable: &str) -> Result<(), Mistake> {
+    let root = variable.split('.').next().unwrap_or_default();
+    if root == "input" || RUN_FIELDS.contains(&variable) || JINJA.globals().any(|(name, _)| name == root) {
+        return Ok(());
+    }
+    let guess = if root == "run" { nearest(variable, RUN_FIELDS) } else { nearest(root, ["input", "run"]) };
+    let fix = match guess {
+        Some(guess) => format!("did you mean `{guess}`?"),
+        None => format!(
+            "use input.FIELD or {}; write input['a-b'] for a field with a dash",
+            RUN_FIELDS.join(", ")
+        ),
+    };
+    Err(Mistake::new(format!("a template has no `{variable}`"), fix))
+}
+
+/// Splits what follows `input` at its dots and brackets.
+fn steps(path: &str) -> Option<impl Iterator<Item = &str>> {
+    let rest = path.strip_prefix("input")?;
+    Some(rest.split(['.', '[', ']']).filter(|step| !step.is_empty())).filter(|_| {
+        rest.split('[').skip(1).all(|index| index.starts_with(|first: char| !first.is_alphabetic()))
+    })
+}
+
+fn unquoted(step: &str) -> Option<&str> {
+    ['"', '\''].into_iter().find_map(|quote| step.strip_prefix(quote)?.strip_suffix(quote))
+}
+
+fn is_plain_step(step: &str) -> bool {
+    match unquoted(step) {
+        Some(field) => !field.contains(['"', '\'', '\\']),
+        None => step.chars().all(|each| each.is_ascii_alphanumeric() || each == '_'),
+    }
+}
+
+fn find<'a>(input: &'a str, path: &str) -> Option<&'a str> {
+    steps(path)?.try_fold(input, |value, step| match json::fields(value) {
+        Some(fields) => Some(fields.get(unquoted(step).unwrap_or(step))?.get()),
+        None => Some(json::items(value)?.get(step.parse::<usize>().ok()?)?.get()),
+    })
+}
+
+fn to_jinja(text: &str) -> Jinja {
+    if let Some(fields) = json::fields(text) {
+        Jinja::from_pairs(fields.iter().map(|(name, value)| (name.as_str(), to_jinja(value.get()))))
+    } else if let Some(items) = json::items(text) {
+        items.iter().map(|item| to_jinja(item.get())).collect::<Vec<_>>().into()
+    } else if let Some(string) = json::string(text) {
+        string.into()
+    } else {
+        let integer = text.parse::<i128>().map(Jinja::from).ok();
+        let number = || text.parse::<f64>().map(Jinja::from).ok();
+        integer.or_else(number).or_else(|| text.parse::<bool>().map(Jinja::from).ok()).unwrap_or(().into())
+    }
+}
+
+/// `None` if any part of the value is undefined.
+fn to_json(value: &Jinja) -> Option<String> {
+    let quoted = |value: &Jinja| serde_json::to_string(&value.to_string()).ok();
+    Some(match value.kind() {
+        ValueKind::Undefined | ValueKind::Invalid => return None,
+        ValueKind::None => "null".into(),
+        ValueKind::Bool => value.is_true().to_string(),
+        ValueKind::Number => Some(value.to_string()).filter(|text| text.parse().is_ok_and(f64::is_finite))?,
+        ValueKind::Seq | ValueKind::Iterable => {
+            let items: Option<Vec<String>> = value.try_iter().ok()?.map(|item| to_json(&item)).collect();
+            format!("[{}]", items?.join(","))
+        }
+        ValueKind::Map => {
+            let field =
+                |name: Jinja| Some(format!("{}:{}", quoted(&name)?, to_json(&value.get_item(&name).ok()?)?));
+            format!("{{{}}}", value.try_iter().ok()?.map(field).collect::<Option<Vec<String>>>()?.join(","))
+        }
+        _ => quoted(value)?,
+    })
+}
