@@ -1,0 +1,183 @@
+//! The reasons against starting a run. Admission parks on the first, and `why` tells them all, so
+//! the two can't disagree.
+
+use std::ops::ControlFlow;
+
+use tidegate_defs::{Rate, Work};
+
+use crate::ids::{GateId, JobId};
+use crate::queues::Scope;
+use crate::state::{Packed, State};
+use crate::{Measure, PollId, RunId, Steady};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Block {
+    /// Holds back every run of the gate.
+    Gate(GateId, Rule),
+    /// Holds back the gate's runs with this run's key.
+    Key(GateId, Rule),
+    Undefined,
+    NoTaker,
+    Draining,
+    Slots,
+    CommandSlots,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rule {
+    Paused,
+    Deferred {
+        until: Steady,
+    },
+    Full {
+        in_use: u32,
+        limit: u32,
+    },
+    Rate {
+        rate: Rate,
+        is_cost: bool,
+        until: Option<Steady>,
+    },
+    Behind {
+        head: RunId,
+    },
+    /// The run is first in line, but an attempt with its key is in flight or lingering.
+    LineBusy,
+}
+
+impl Rule {
+    pub(crate) fn until(self) -> Option<Steady> {
+        match self {
+            Self::Deferred { until } => Some(until),
+            Self::Rate { until, .. } => until,
+            _ => None,
+        }
+    }
+}
+
+impl Block {
+    /// What a flow that this blocks waits for.
+    pub(crate) fn scope(self, job: JobId) -> Scope {
+        match self {
+            Self::Gate(gate, _) | Self::Key(gate, _) => Scope::Gate(gate),
+            Self::Undefined | Self::NoTaker | Self::Draining => Scope::Job(job),
+            Self::Slots => Scope::Slots,
+            Self::CommandSlots => Scope::CommandSlots,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Taker {
+    Node,
+    Poll(PollId),
+}
+
+impl State {
+    /// Gives `found` each reason until it breaks. Those that stop a whole flow come first.
+    pub(crate) fn check<B>(
+        &self,
+        run: RunId,
+        ticket: &Packed,
+        mut found: impl FnMut(Block) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let gates = &self.catalog[ticket.job].gates;
+        for &gate in gates {
+            self.check_gate(gate, ticket, |rule| found(Block::Gate(gate, rule)))?;
+        }
+        if let Err(block) = self.taker(ticket.job) {
+            found(block)?;
+        }
+        for &gate in gates {
+            self.check_key(gate, run, ticket, |rule| found(Block::Key(gate, rule)))?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub(crate) fn taker(&self, job: JobId) -> Result<Taker, Block> {
+        let (host, capacity) = (&self.host, &self.host.capacity);
+        let work = &self.catalog[job].definition.as_ref().ok_or(Block::Undefined)?.work;
+        let runs_here = match work {
+            Work::Command(_) => capacity.runs_commands,
+            Work::Http(_) => capacity.runs_http,
+            Work::Worker => host.handlers.contains(&job),
+        };
+        if host.draining {
+            Err(Block::Draining)
+        } else if runs_here && host.has_slot() {
+            let full = matches!(work, Work::Command(_)) && host.command_slots_used >= capacity.command_slots;
+            if full { Err(Block::CommandSlots) } else { Ok(Taker::Node) }
+        } else if let Some(poll) = host.poll_for(job).filter(|_| matches!(work, Work::Worker)) {
+            Ok(Taker::Poll(poll))
+        } else {
+            Err(if runs_here { Block::Slots } else { Block::NoTaker })
+        }
+    }
+
+    fn check_gate<B>(
+        &self,
+        id: GateId,
+        ticket: &Packed,
+        mut found: impl FnMut(Rule) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let gate = &self.catalog[id];
+        if gate.pause.is_some() {
+            found(Rule::Paused)?;
+        }
+        if let Some(until) = gate.closed_until.filter(|until| *until > self.now.steady) {
+            found(Rule::Deferred { until })?;
+        }
+        if let Some(limit) = gate.limits.concurrency.filter(|limit| gate.in_use >= *limit) {
+            found(Rule::Full { in_use: gate.in_use, limit })?;
+        }
+        self.check_rates(id, ticket, false, found)
+    }
+
+    fn check_key<B>(
+        &self,
+        id: GateId,
+        run: RunId,
+        ticket: &Packed,
+        mut found: impl FnMut(Rule) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let gate = &self.catalog[id];
+        if gate.limits.ordered || gate.limits.key_concurrency.is_some() {
+            let used = self.key_use.get(&(id, ticket.key));
+            let in_use = used.map_or(0, |used| used.in_use);
+            match used.and_then(|used| used.line.head()).map(|head| head.run()) {
+                Some(head) if head != run => found(Rule::Behind { head })?,
+                Some(_) if in_use > 0 => found(Rule::LineBusy)?,
+                _ => {}
+            }
+            if let Some(limit) = gate.limits.key_concurrency.filter(|limit| in_use >= *limit) {
+                found(Rule::Full { in_use, limit })?;
+            }
+        }
+        if let Some(&until) = gate.closed_keys.get(self.keys.text(ticket.key))
+            && until > self.now.steady
+        {
+            found(Rule::Deferred { until })?;
+        }
+        self.check_rates(id, ticket, true, found)
+    }
+
+    fn check_rates<B>(
+        &self,
+        id: GateId,
+        ticket: &Packed,
+        keyed: bool,
+        mut found: impl FnMut(Rule) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let gate = &self.catalog[id];
+        if gate.has_rates() {
+            let charges = gate.charges(self.keys.text(ticket.key), ticket.cost);
+            for charge in charges.filter(|charge| matches!(charge.measure, Measure::KeyStarts(_)) == keyed) {
+                let until = charge.bucket.free_at(charge.rate, charge.burst, charge.amount);
+                if until.is_none_or(|until| until > self.now.steady) {
+                    found(Rule::Rate { rate: charge.rate, is_cost: charge.measure == Measure::Cost, until })?;
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}

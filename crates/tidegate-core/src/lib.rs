@@ -1,0 +1,50 @@
+//! Every decision that Tidegate makes. There is no I/O, clock or async here: time and randomness
+//! are passed in, so a seed replays any history.
+//!
+//! A node holds a [`State`], and changes it only in a [`Turn`]. A turn takes inputs and gives
+//! [`Fact`]s, which the store records before anything is done about them.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `run`, `attempt`, `record`, `fact`, `event` | What is decided and stored |
+//! | `clock`, `meter`, `collections` | Building blocks |
+//! | `state` | The domain in memory, and the one `apply` that changes it |
+//! | `queues`, `host` | This node's own view: what to try next, and who can take it |
+//! | `check` | The reasons against starting a run |
+//! | `turn` | The rules: submissions, results, operators' actions, ticks, admission |
+//! | `why`, `view` | Answers about the state |
+
+mod attempt;
+mod check;
+mod clock;
+mod collections;
+mod event;
+mod fact;
+mod host;
+mod ids;
+mod meter;
+mod queues;
+mod record;
+mod refusal;
+mod run;
+mod state;
+mod turn;
+mod view;
+mod why;
+
+pub use attempt::{Ending, Grant, NodeId, Outcome, Report, Token, Verdict};
+pub use clock::{Now, Steady};
+pub use event::{Event, EventKind};
+pub use fact::{Fact, Head, Payload};
+pub use host::{Capacity, PollId};
+pub use meter::Bucket;
+pub use record::{Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, Versioned};
+pub use refusal::Refusal;
+pub use run::{Phase, Progress, RunId, RunState, Ticket};
+pub use state::State;
+pub use turn::{
+    Accepted, Action, Decided, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Start,
+    Submission, Turn,
+};
+pub use view::{Counts, Filter, GateUse, InFlight, Live, Scan};
+pub use why::{Reason, ReasonCode};

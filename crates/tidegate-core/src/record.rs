@@ -1,0 +1,152 @@
+//! Small stored things, each with a kind and a name. A new kind needs no SQL.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidegate_defs::{Definitions, Key, Name, Target, Time};
+
+use crate::{Bucket, Steady, Token};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Definitions(Arc<Versioned>),
+    Pause(Target, Pause),
+    Meter(MeterId, Bucket),
+    /// A gate, or one key of it, that a deferral has closed until a time.
+    Closure(Target, Option<Key>, Steady),
+    Linger(Token, Linger),
+    /// By job and schedule.
+    Cursor(Name, String, Cursor),
+    Credential(Arc<Credential>),
+}
+
+#[derive(
+    Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum RecordId {
+    Definitions,
+    Pause(Target),
+    Meter(MeterId),
+    Closure(Target, Option<Key>),
+    Linger(Token),
+    Cursor(Name, String),
+    Credential(Name),
+}
+
+impl Record {
+    pub fn id(&self) -> RecordId {
+        match self {
+            Self::Definitions(_) => RecordId::Definitions,
+            Self::Pause(target, _) => RecordId::Pause(target.clone()),
+            Self::Meter(meter, _) => RecordId::Meter(meter.clone()),
+            Self::Closure(target, key, _) => RecordId::Closure(target.clone(), key.clone()),
+            Self::Linger(token, _) => RecordId::Linger(*token),
+            Self::Cursor(job, schedule, _) => RecordId::Cursor(job.clone(), schedule.clone()),
+            Self::Credential(credential) => RecordId::Credential(credential.id.clone()),
+        }
+    }
+}
+
+impl RecordId {
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    /// Unique within the kind, since names have no spaces.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Definitions => String::new(),
+            Self::Pause(target) | Self::Closure(target, None) => target.to_string(),
+            Self::Closure(target, Some(key)) => format!("{target} {key}"),
+            Self::Meter(MeterId { target, measure: Measure::Starts }) => format!("{target} starts"),
+            Self::Meter(MeterId { target, measure: Measure::Cost }) => format!("{target} cost"),
+            Self::Meter(MeterId { target, measure: Measure::KeyStarts(key) }) => {
+                format!("{target} key {key}")
+            }
+            Self::Linger(token) => format!("{} {}", token.run, token.attempt),
+            Self::Cursor(job, schedule) => format!("{job} {schedule}"),
+            Self::Credential(id) => id.to_string(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Versioned {
+    pub version: u64,
+    pub definitions: Definitions,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Pause {
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub by: Name,
+    pub at: Time,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MeterId {
+    pub target: Target,
+    pub measure: Measure,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    Starts,
+    Cost,
+    KeyStarts(Key),
+}
+
+/// The gates of an attempt that has ended here but may still be running elsewhere.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Linger {
+    pub job: Name,
+    pub key: Key,
+    pub gates: Vec<Name>,
+    pub until: Steady,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// Every tick up to here has been submitted or skipped.
+    pub through: Time,
+    pub skipped: u64,
+}
+
+/// An API token. Only its hash is kept.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    pub id: Name,
+    pub hash: [u8; 32],
+    pub user: Name,
+    pub role: Role,
+    /// The jobs that a submitter or worker is limited to. Empty is all of them.
+    pub jobs: Vec<Name>,
+    pub created_at: Time,
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Role {
+    Viewer,
+    Submitter,
+    Worker,
+    Operator,
+    Admin,
+}

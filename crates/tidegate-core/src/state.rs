@@ -1,0 +1,168 @@
+//! The domain in memory. The store is the truth, and this is an index of it.
+
+mod apply;
+mod catalog;
+mod define;
+mod holds;
+mod records;
+mod tickets;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use catalog::Catalog;
+pub(crate) use holds::{Attempt, Lingering};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+pub(crate) use tickets::{KeyUse, Packed, Status};
+use tidegate_defs::{Name, Time};
+
+use crate::collections::{Keys, Paged, Table, Timers};
+use crate::host::Host;
+use crate::ids::{GateId, JobId, KeyId};
+use crate::queues::{Queues, Scope};
+use crate::{Capacity, Credential, Fact, Head, Now, PollId, RecordId, RunId, Steady, Token, Versioned};
+
+#[derive(Debug)]
+pub struct State {
+    pub(crate) head: Head,
+    pub(crate) now: Now,
+    pub(crate) definitions: Arc<Versioned>,
+    pub(crate) credentials: BTreeMap<Name, Arc<Credential>>,
+    pub(crate) catalog: Catalog,
+    pub(crate) keys: Keys,
+    pub(crate) tickets: Paged<Packed>,
+    /// Runs that count against the domain's `max_waiting`.
+    pub(crate) waiting: u64,
+    pub(crate) key_use: Table<(GateId, KeyId), KeyUse>,
+    pub(crate) attempts: Table<RunId, Attempt>,
+    pub(crate) lingers: Table<Token, Lingering>,
+    /// How many attempts of each turn are in flight, since a turn's starts are stored together.
+    pub(crate) open_turns: Table<u64, u32>,
+
+    // The rest is this node's own.
+    pub(crate) host: Host,
+    pub(crate) queues: Queues,
+    pub(crate) alarms: Alarms,
+    pub(crate) outbox: Outbox,
+    /// Since when this node has been able to hear renewals.
+    pub(crate) listening_since: Steady,
+    pub(crate) random: StdRng,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Alarms {
+    pub(crate) due: Timers<Time, RunId>,
+    pub(crate) expiries: Timers<Time, RunId>,
+    /// By job and the schedule's place in its list.
+    pub(crate) ticks: Timers<Time, (JobId, usize)>,
+    /// Schedules with a tick that waits for a resume or for a run to end.
+    pub(crate) stalled: BTreeSet<(JobId, usize)>,
+    pub(crate) flows: Timers<Steady, Scope>,
+    pub(crate) lanes: Timers<Steady, (GateId, KeyId)>,
+    pub(crate) leases: Timers<Steady, RunId>,
+    pub(crate) records: Timers<Steady, RecordId>,
+}
+
+/// What applying facts left for the node to do.
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    pub(crate) stops: Vec<Token>,
+    pub(crate) closed_turns: Vec<u64>,
+}
+
+impl State {
+    /// An empty domain. `restore` fills it from the store.
+    pub fn new(head: Head, now: Now, capacity: Capacity, seed: [u8; 32]) -> Self {
+        let mut catalog = Catalog::default();
+        let handlers = capacity.handlers.iter().map(|job| catalog.intern_job(job)).collect();
+        Self {
+            head,
+            now,
+            definitions: Arc::default(),
+            credentials: BTreeMap::new(),
+            catalog,
+            keys: Keys::default(),
+            tickets: Paged::default(),
+            waiting: 0,
+            key_use: Table::default(),
+            attempts: Table::default(),
+            lingers: Table::default(),
+            open_turns: Table::default(),
+            host: Host::new(capacity, handlers),
+            queues: Queues::default(),
+            alarms: Alarms::default(),
+            outbox: Outbox::default(),
+            listening_since: now.steady,
+            random: StdRng::from_seed(seed),
+        }
+    }
+
+    /// Applies a stored record, run or start. Runs must come before their starts.
+    pub fn restore(&mut self, fact: &Fact) {
+        self.apply(fact);
+    }
+
+    /// Applies a turn that another node took.
+    pub fn follow(&mut self, head: Head, facts: &[Fact]) {
+        self.set_clock(Now { wall: head.now.wall, steady: head.now.steady.max(self.now.steady) });
+        facts.iter().for_each(|fact| self.apply(fact));
+        self.outbox.closed_turns.clear();
+        self.head = head;
+    }
+
+    pub fn head(&self) -> Head {
+        self.head
+    }
+
+    pub fn definitions(&self) -> &Arc<Versioned> {
+        &self.definitions
+    }
+
+    pub fn credentials(&self) -> impl Iterator<Item = &Arc<Credential>> {
+        self.credentials.values()
+    }
+
+    /// How long until a turn has something to do with no new input.
+    pub fn next_turn(&self, now: Now) -> Option<Duration> {
+        if self.queues.has_ready() && self.host.has_demand() {
+            return Some(Duration::ZERO);
+        }
+        let Alarms { due, expiries, ticks, flows, lanes, leases, records, stalled: _ } = &self.alarms;
+        let wall =
+            [due.next(), expiries.next(), ticks.next()].into_iter().flatten().map(|at| at.since(now.wall));
+        let steady = [flows.next(), lanes.next(), leases.next(), records.next()].into_iter().flatten();
+        wall.chain(steady.map(|at| at.since(now.steady))).min()
+    }
+
+    /// From now on nothing starts on this node, and it submits no ticks.
+    pub fn drain(&mut self) {
+        self.host.draining = true;
+    }
+
+    /// Offers a remote worker's room for up to `room` runs of these jobs.
+    pub fn open_poll(&mut self, poll: PollId, worker: Name, jobs: &[Name], room: u32) {
+        let jobs: Vec<JobId> = jobs.iter().filter_map(|job| self.catalog.find_job(job)).collect();
+        if room > 0 {
+            jobs.iter().for_each(|job| self.queues.wake_job(*job));
+            self.host.open_poll(poll, worker, jobs, room);
+        }
+    }
+
+    pub fn close_poll(&mut self, poll: PollId) {
+        self.host.close_poll(poll);
+    }
+
+    /// Renewals could not be heard until `now`, so the silence before it loses nobody a lease.
+    pub fn resume_listening(&mut self, now: Steady) {
+        self.listening_since = now;
+    }
+
+    pub(crate) fn set_clock(&mut self, now: Now) {
+        let before = std::mem::replace(&mut self.now, now);
+        if now.wall < before.wall.minus(crate::turn::CLOCK_CORRECTION) {
+            self.arm_all_schedules();
+        }
+    }
+}

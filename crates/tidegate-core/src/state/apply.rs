@@ -1,0 +1,47 @@
+//! The one function that changes the state, for the node that decided, those that follow, and one
+//! that loads.
+
+use super::{State, Status};
+use crate::{Fact, Phase, Progress, RunId};
+
+impl State {
+    pub(crate) fn apply(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Submitted { run, ticket, .. } | Fact::Replayed { run, ticket, .. } => {
+                self.add_ticket(*run, ticket)
+            }
+            Fact::Started { token, grant } => self.start_attempt(*token, grant),
+            Fact::Renewed(runs) => {
+                for run in runs {
+                    if let Some(attempt) = self.attempts.get_mut(run) {
+                        attempt.renewed = self.now.steady;
+                    }
+                }
+            }
+            Fact::Updated { run, progress, .. } => self.update(*run, *progress),
+            Fact::Finished { run, attempts, blocks: true, .. } => {
+                self.update(
+                    *run,
+                    Progress { phase: Phase::Blocking, attempts: *attempts, ..Progress::default() },
+                );
+            }
+            Fact::Finished { run, .. } | Fact::Discarded { run, .. } => {
+                self.end_attempt(*run);
+                self.remove_ticket(*run);
+            }
+            Fact::Put(record) => self.put(record),
+            Fact::Removed(id) => self.remove(id),
+        }
+    }
+
+    fn update(&mut self, run: RunId, progress: Progress) {
+        let Some(&ticket) = self.tickets.get(run) else { return };
+        let running = ticket.status == Status::Running && progress.attempts == ticket.attempts;
+        if !running {
+            self.end_attempt(run);
+        } else if progress.phase == Phase::Cancelling {
+            self.ask_to_stop(run);
+        }
+        self.set_ticket(run, ticket.with_progress(progress, running, self.now.wall));
+    }
+}

@@ -1,0 +1,183 @@
+//! Every job and gate that the node has heard of, defined or not.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+use strum::EnumCount;
+use tidegate_defs::{Job, Key, Limits, Name, Rate, Target};
+
+use super::Status;
+use crate::ids::{GateId, JobId};
+use crate::{Bucket, Cursor, Measure, Pause, Steady};
+
+pub(crate) type GateList = SmallVec<[GateId; 4]>;
+
+#[derive(Debug)]
+pub(crate) struct JobEntry {
+    pub(crate) name: Name,
+    pub(crate) definition: Option<Arc<Job>>,
+    /// Its own gate first, then the shared ones.
+    pub(crate) gates: GateList,
+    pub(crate) counts: [u64; Status::COUNT],
+    pub(crate) cursors: BTreeMap<String, Cursor>,
+}
+
+impl JobEntry {
+    pub(crate) fn count(&self, status: Status) -> u64 {
+        self.counts[status as usize]
+    }
+
+    /// Whether a tick would overlap a run. One that is held, or not due yet, is in nobody's way.
+    pub(crate) fn is_active(&self) -> bool {
+        [Status::Retrying, Status::Waiting, Status::Running].into_iter().any(|status| self.count(status) > 0)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct GateEntry {
+    pub(crate) target: Target,
+    pub(crate) limits: Limits,
+    /// Attempts in flight, and those lingering.
+    pub(crate) in_use: u32,
+    pub(crate) lingering: u32,
+    pub(crate) waiting: u32,
+    pub(crate) pause: Option<Pause>,
+    pub(crate) closed_until: Option<Steady>,
+    pub(crate) closed_keys: HashMap<Key, Steady>,
+    pub(crate) buckets: HashMap<Measure, Bucket>,
+}
+
+impl GateEntry {
+    /// The rate and burst that apply to a measure.
+    pub(crate) fn rate(&self, measure: &Measure) -> Option<(Rate, u32)> {
+        let limits = &self.limits;
+        match measure {
+            Measure::Starts => limits.rate.map(|rate| (rate, limits.burst_of(rate))),
+            Measure::KeyStarts(_) => limits.key_rate.map(|rate| (rate, limits.burst_of(rate))),
+            Measure::Cost => limits.cost_rate.map(|rate| (rate, limits.cost_burst_of(rate))),
+        }
+    }
+
+    /// What a start would take from each of the gate's rates.
+    pub(crate) fn charges(&self, key: &Key, cost: u32) -> impl Iterator<Item = Charge> {
+        let Limits { rate, cost_rate, key_rate, .. } = &self.limits;
+        let measures = [
+            rate.map(|_| (Measure::Starts, 1)),
+            cost_rate.map(|_| (Measure::Cost, cost)),
+            key_rate.map(|_| (Measure::KeyStarts(key.clone()), 1)),
+        ];
+        measures.into_iter().flatten().filter_map(|(measure, amount)| {
+            let ((rate, burst), bucket) = (self.rate(&measure)?, self.buckets.get(&measure).copied());
+            Some(Charge { measure, amount, rate, burst, bucket: bucket.unwrap_or_default() })
+        })
+    }
+
+    pub(crate) fn has_rates(&self) -> bool {
+        self.limits.rate.is_some() || self.limits.cost_rate.is_some() || self.limits.key_rate.is_some()
+    }
+}
+
+pub(crate) struct Charge {
+    pub(crate) measure: Measure,
+    pub(crate) amount: u32,
+    pub(crate) rate: Rate,
+    pub(crate) burst: u32,
+    pub(crate) bucket: Bucket,
+}
+
+/// Use by key is counted only on gates that limit it.
+pub(crate) fn counts_keys(limits: &Limits) -> bool {
+    limits.ordered || limits.key_concurrency.is_some() || limits.key_max_waiting.is_some()
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Catalog {
+    pub(crate) jobs: Vec<JobEntry>,
+    pub(crate) gates: Vec<GateEntry>,
+    job_ids: HashMap<Name, JobId>,
+    gate_ids: HashMap<Target, GateId>,
+}
+
+impl Catalog {
+    pub(crate) fn find_job(&self, name: &str) -> Option<JobId> {
+        self.job_ids.get(name).copied()
+    }
+
+    pub(crate) fn find_gate(&self, target: &Target) -> Option<GateId> {
+        self.gate_ids.get(target).copied()
+    }
+
+    pub(crate) fn job_ids(&self) -> impl Iterator<Item = JobId> + use<> {
+        (0..self.jobs.len() as u32).map(JobId)
+    }
+
+    pub(crate) fn intern_job(&mut self, name: &Name) -> JobId {
+        self.find_job(name).unwrap_or_else(|| {
+            let (id, own) = (JobId(self.jobs.len() as u32), self.intern_gate(&Target::job(name.clone())));
+            self.jobs.push(JobEntry {
+                name: name.clone(),
+                definition: None,
+                gates: GateList::from_slice(&[own]),
+                counts: Default::default(),
+                cursors: BTreeMap::new(),
+            });
+            self.job_ids.insert(name.clone(), id);
+            id
+        })
+    }
+
+    pub(crate) fn intern_gate(&mut self, target: &Target) -> GateId {
+        self.find_gate(target).unwrap_or_else(|| {
+            let id = GateId(self.gates.len() as u32);
+            self.gates.push(GateEntry {
+                target: target.clone(),
+                limits: Limits::default(),
+                in_use: 0,
+                lingering: 0,
+                waiting: 0,
+                pause: None,
+                closed_until: None,
+                closed_keys: HashMap::new(),
+                buckets: HashMap::new(),
+            });
+            self.gate_ids.insert(target.clone(), id);
+            id
+        })
+    }
+
+    pub(crate) fn gate_mut(&mut self, target: &Target) -> &mut GateEntry {
+        let id = self.intern_gate(target);
+        &mut self[id]
+    }
+}
+
+impl Index<JobId> for Catalog {
+    type Output = JobEntry;
+
+    fn index(&self, job: JobId) -> &JobEntry {
+        &self.jobs[job.0 as usize]
+    }
+}
+
+impl IndexMut<JobId> for Catalog {
+    fn index_mut(&mut self, job: JobId) -> &mut JobEntry {
+        &mut self.jobs[job.0 as usize]
+    }
+}
+
+impl Index<GateId> for Catalog {
+    type Output = GateEntry;
+
+    fn index(&self, gate: GateId) -> &GateEntry {
+        &self.gates[gate.0 as usize]
+    }
+}
+
+impl IndexMut<GateId> for Catalog {
+    fn index_mut(&mut self, gate: GateId) -> &mut GateEntry {
+        &mut self.gates[gate.0 as usize]
+    }
+}

@@ -1,0 +1,105 @@
+//! One step of the domain: inputs in, facts out.
+//!
+//! Each fact is applied as it is made, so later rules in a turn see earlier ones. If the store
+//! then refuses the turn, the state is ahead of the truth and must be loaded again.
+
+mod actions;
+mod admit;
+mod alarms;
+mod configure;
+mod leases;
+mod results;
+mod submit;
+mod ticks;
+
+use std::sync::Arc;
+
+pub use actions::{Action, Finished};
+pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Submission};
+pub(crate) use ticks::CLOCK_CORRECTION;
+use tidegate_defs::{Job, Key, Name, Target};
+
+use crate::ids::JobId;
+use crate::{Event, EventKind, Fact, Head, Now, PollId, RunId, State, Token};
+
+/// How many alarms and admissions one turn deals with, so that none holds the store for long.
+const STEPS_PER_TURN: usize = 10_000;
+
+pub struct Turn<'a> {
+    state: &'a mut State,
+    facts: Vec<Fact>,
+    events: Vec<Event>,
+}
+
+/// A turn's result. Nothing in it may be acted on until its facts are committed.
+#[derive(Debug)]
+pub struct Decided {
+    pub head: Head,
+    pub facts: Vec<Fact>,
+    /// Earlier turns whose last attempt has now ended.
+    pub closed_turns: Vec<u64>,
+    pub starts: Vec<Start>,
+    /// Attempts whose holders are to be told to stop.
+    pub stops: Vec<Token>,
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug)]
+pub struct Start {
+    pub token: Token,
+    pub job: Arc<Job>,
+    pub key: Key,
+    /// The remote worker's call that takes it. Without one, this node runs it.
+    pub poll: Option<PollId>,
+}
+
+impl State {
+    pub fn turn(&mut self, now: Now) -> Turn<'_> {
+        self.set_clock(now);
+        Turn { state: self, facts: Vec::new(), events: Vec::new() }
+    }
+}
+
+impl Turn<'_> {
+    pub fn state(&self) -> &State {
+        self.state
+    }
+
+    /// Does what time has made due, and starts all that can start.
+    pub fn finish(mut self) -> Decided {
+        self.ring_alarms();
+        let starts = self.admit();
+        let Self { state, facts, events } = self;
+        if !facts.is_empty() {
+            state.head = Head { turn: state.head.turn + 1, now: state.now, ..state.head };
+        }
+        let outbox = std::mem::take(&mut state.outbox);
+        Decided {
+            head: state.head,
+            facts,
+            closed_turns: outbox.closed_turns,
+            starts,
+            stops: outbox.stops,
+            events,
+        }
+    }
+
+    fn now(&self) -> Now {
+        self.state.now
+    }
+
+    fn decide(&mut self, fact: Fact) {
+        self.state.apply(&fact);
+        self.facts.push(fact);
+    }
+
+    fn announce(&mut self, kind: EventKind, job: JobId, run: Option<RunId>, message: String) {
+        let subject = Target::job(self.state.catalog[job].name.clone()).to_string();
+        self.events.push(Event { kind, subject, run, user: None, message });
+    }
+
+    fn audit(&mut self, action: &'static str, subject: String, user: &Name, message: String) {
+        let kind = EventKind::Operator(action);
+        self.events.push(Event { kind, subject, run: None, user: Some(user.clone()), message });
+    }
+}

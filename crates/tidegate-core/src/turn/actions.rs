@@ -1,0 +1,143 @@
+//! What operators do to runs.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use tidegate_defs::{Name, Time};
+
+use super::Turn;
+use crate::state::{Packed, Status};
+use crate::{Fact, Phase, Progress, Refusal, RunId, RunState, Ticket};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    Cancel,
+    Hold,
+    Release,
+    Replay,
+    Discard,
+}
+
+impl Action {
+    /// The states that it changes.
+    pub fn applies_to(self) -> &'static [RunState] {
+        use RunState::{Cancelled, Expired, Failed, Held, Running, Scheduled, Waiting};
+        match self {
+            Self::Cancel => &[Scheduled, Waiting, Held, Running],
+            Self::Hold => &[Scheduled, Waiting],
+            Self::Release => &[Held],
+            Self::Replay => &[Failed, Cancelled, Expired],
+            Self::Discard => &[Failed],
+        }
+    }
+
+    /// Whether a run in this state is as the action would leave it, so that a repeat is no error.
+    fn is_done(self, state: RunState) -> bool {
+        match self {
+            Self::Cancel | Self::Discard => state == RunState::Cancelled,
+            Self::Hold => state == RunState::Held,
+            Self::Release => !state.is_final(),
+            Self::Replay => false,
+        }
+    }
+
+    pub(crate) fn hint(self, state: RunState) -> &'static str {
+        match (self, state) {
+            (Self::Cancel, RunState::Failed) => "; discard it instead",
+            (Self::Discard, _) if !state.is_final() => "; cancel it instead",
+            (Self::Replay, RunState::Succeeded) => "; submit a new run instead",
+            _ => "",
+        }
+    }
+}
+
+/// A run from the history, fetched because an action names it.
+#[derive(Debug, Clone)]
+pub struct Finished {
+    pub state: RunState,
+    pub ticket: Ticket,
+}
+
+impl Turn<'_> {
+    /// Gives, for each run, whether it changed. Runs not in state `only` are left alone.
+    ///
+    /// `history` is from before the turn, so this must be the turn's first input, and called once.
+    pub fn act(
+        &mut self,
+        action: Action,
+        runs: &[RunId],
+        only: Option<RunState>,
+        mut history: HashMap<RunId, Finished>,
+        user: &Name,
+    ) -> Vec<Result<bool, Refusal>> {
+        assert!(self.facts.is_empty(), "an action must be the first input of its turn");
+        let mut seen = hashbrown::HashSet::new();
+        let results: Vec<_> = (runs.iter())
+            .map(|run| {
+                if seen.insert(*run) {
+                    self.act_on(*run, action, only, history.remove(run))
+                } else {
+                    Ok(false)
+                }
+            })
+            .collect();
+        let changed: Vec<&RunId> =
+            runs.iter().zip(&results).filter(|(_, done)| **done == Ok(true)).map(|(run, _)| run).collect();
+        match changed[..] {
+            [] => {}
+            [run] => self.audit(action.into(), format!("run/{run}"), user, format!("{action} of run {run}")),
+            [first, .., last] => {
+                let message = format!("{action} of {} runs, from {first} to {last}", changed.len());
+                self.audit(action.into(), "runs".into(), user, message);
+            }
+        }
+        results
+    }
+
+    fn act_on(
+        &mut self,
+        run: RunId,
+        action: Action,
+        only: Option<RunState>,
+        past: Option<Finished>,
+    ) -> Result<bool, Refusal> {
+        let live = self.state.tickets.get(run).copied();
+        let (state, ticket) = match (live, past) {
+            (Some(packed), _) => (packed.status.state(), self.state.unpack(&packed)),
+            (None, Some(past)) => (past.state, past.ticket),
+            (None, None) => return Err(Refusal::NoSuchRun(run)),
+        };
+        if only.is_some_and(|only| only != state)
+            || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel
+        {
+            return Ok(false);
+        } else if !action.applies_to().contains(&state) {
+            return if action.is_done(state) {
+                Ok(false)
+            } else {
+                Err(Refusal::WrongState { run, action, state })
+            };
+        }
+        let update =
+            |phase| Fact::Updated { run, progress: Progress { phase, ..ticket.progress }, ending: None };
+        match action {
+            Action::Cancel if state == RunState::Running => self.decide(update(Phase::Cancelling)),
+            Action::Cancel => self.finish_unstarted(run, RunState::Cancelled),
+            Action::Hold => self.decide(update(Phase::Held)),
+            Action::Release => self.decide(update(Phase::Open)),
+            Action::Discard => self.decide(Fact::Discarded { run, job: ticket.job }),
+            Action::Replay => {
+                // Only a run that held its line keeps its place: the lines of the others have moved on.
+                let held_its_line = matches!(live, Some(Packed { status: Status::Blocking, .. }));
+                let order = if held_its_line { ticket.order } else { self.now().steady };
+                let progress = Progress { attempts: ticket.progress.attempts, ..Progress::default() };
+                let ticket = Ticket { order, expires_at: Time::NEVER, progress, ..ticket };
+                self.decide(Fact::Replayed { run, was: state, ticket });
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,52 @@
+//! What the passing of time makes due.
+
+use super::{STEPS_PER_TURN, Turn};
+use crate::state::{Packed, Status};
+use crate::{Fact, RunId, RunState};
+
+impl Turn<'_> {
+    pub(super) fn ring_alarms(&mut self) {
+        for _ in 0..STEPS_PER_TURN {
+            if !self.ring_one_of_each() {
+                break;
+            }
+        }
+    }
+
+    /// One of each, so that a flood of one kind delays no other.
+    fn ring_one_of_each(&mut self) -> bool {
+        let now = self.now();
+        let rang = [
+            self.state.alarms.leases.pop_due(now.steady).map(|run| self.judge_lease(run)),
+            self.state.alarms.expiries.pop_due(now.wall).map(|run| self.expire(run)),
+            self.state.alarms.due.pop_due(now.wall).map(|run| {
+                let ticket = *self.state.tickets.get(run).expect("a run with an alarm has a ticket");
+                self.state.set_ticket(run, Packed { status: Status::Waiting, ..ticket });
+            }),
+            self.state.alarms.ticks.pop_due(now.wall).map(|(job, index)| self.tick(job, index)),
+            self.state.alarms.records.pop_due(now.steady).map(|id| match self.state.end_of(&id) {
+                Some(end) if end > now.steady => self.state.alarms.records.set(end, id),
+                Some(_) => self.decide(Fact::Removed(id)),
+                None => {}
+            }),
+            self.state.alarms.flows.pop_due(now.steady).map(|scope| self.state.queues.wake(scope)),
+            self.state
+                .alarms
+                .lanes
+                .pop_due(now.steady)
+                .map(|(gate, key)| self.state.queues.wake_key(gate, key)),
+        ];
+        rang.iter().any(Option::is_some)
+    }
+
+    pub(super) fn expire(&mut self, run: RunId) {
+        self.finish_unstarted(run, RunState::Expired);
+    }
+
+    /// Ends a run that has no attempt in flight.
+    pub(super) fn finish_unstarted(&mut self, run: RunId, state: RunState) {
+        let ticket = self.state.tickets.get(run).expect("only a run with a ticket is finished");
+        let (job, attempts) = (self.state.catalog[ticket.job].name.clone(), ticket.attempts);
+        self.decide(Fact::Finished { run, job, state, attempts, blocks: false, ending: None });
+    }
+}

@@ -1,0 +1,162 @@
+//! What becomes of a run when its attempt ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::RngExt;
+use tidegate_defs::{Backoff, Target, Terms, Time};
+
+use super::Turn;
+use crate::state::Packed;
+use crate::{
+    Ending, EventKind, Fact, Grant, Linger, Outcome, Phase, Progress, Record, RecordId, Report, RunId,
+    RunState, Steady, Token, Verdict,
+};
+
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(3600);
+/// A deferral uses no attempt, so with no pause it would spin.
+const SHORTEST_DEFERRAL: Duration = Duration::from_millis(10);
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+enum Next {
+    Finish(RunState),
+    /// After this pause, and whether the attempt counts.
+    Again(Duration, bool),
+}
+
+impl Turn<'_> {
+    /// False if the token's attempt is no longer in flight, which makes a repeat harmless.
+    pub fn report(&mut self, mut report: Report) -> bool {
+        let Some(attempt) =
+            self.state.attempts.get(&report.token.run).filter(|each| each.token == report.token)
+        else {
+            // It is too late to count, but it shows that the work has stopped.
+            if !report.may_be_running && self.state.lingers.get(&report.token).is_some() {
+                self.decide(Fact::Removed(RecordId::Linger(report.token)));
+            }
+            return false;
+        };
+        let (grant, now) = (attempt.grant.clone(), self.now().steady);
+        let was_told = grant.worker.is_some() && attempt.timeout_at().is_some_and(|at| at <= now);
+        if was_told && report.verdict == Verdict::Retry {
+            report.verdict = Verdict::TimedOut;
+        }
+        let lingers_until = report.may_be_running.then(|| now + grant.terms.linger);
+        self.end_attempt(report, grant, lingers_until);
+        true
+    }
+
+    pub(super) fn end_attempt(&mut self, report: Report, grant: Arc<Grant>, lingers_until: Option<Steady>) {
+        let run = report.token.run;
+        let ticket = *self.state.tickets.get(run).expect("an attempt has a ticket");
+        if let Some(until) = lingers_until.filter(|until| *until > self.now().steady) {
+            self.linger(report.token, &ticket, &grant.terms, until);
+        }
+        let (outcome, next) = self.judge(report.verdict, &ticket, &grant.terms);
+        if outcome == Outcome::TimedOut {
+            let message = format!("attempt {} of run {run} timed out", report.token.attempt);
+            self.announce(EventKind::RunTimeout, ticket.job, Some(run), message);
+        }
+        let ending = Ending { grant, outcome, output: report.output, message: report.message.map(storable) };
+        match next {
+            Next::Finish(state) => self.finish_with(run, &ticket, state, ending),
+            Next::Again(pause, counts) => {
+                let progress = Progress {
+                    phase: Phase::Open,
+                    not_before: if pause.is_zero() { Time::ZERO } else { self.now().wall + pause },
+                    attempts: ticket.attempts + 1,
+                    used: ticket.used + u32::from(counts),
+                };
+                self.decide(Fact::Updated { run, progress, ending: Some(ending) });
+            }
+        }
+    }
+
+    fn judge(&mut self, verdict: Verdict, ticket: &Packed, terms: &Terms) -> (Outcome, Next) {
+        let cancelled = ticket.phase == Phase::Cancelling;
+        let outcome = match verdict {
+            Verdict::Succeeded => Outcome::Succeeded,
+            Verdict::Stopped if cancelled => Outcome::Cancelled,
+            Verdict::Retry | Verdict::Failed => Outcome::Failed,
+            Verdict::Deferred(_) => Outcome::Deferred,
+            Verdict::TimedOut => Outcome::TimedOut,
+            Verdict::Stopped | Verdict::Undelivered => Outcome::Interrupted,
+            Verdict::Lost => Outcome::Lost,
+        };
+        let next = match verdict {
+            Verdict::Succeeded => Next::Finish(RunState::Succeeded),
+            _ if cancelled => Next::Finish(RunState::Cancelled),
+            Verdict::Deferred(asked) => Next::Again(self.defer(ticket, terms, asked), false),
+            Verdict::Undelivered => Next::Again(Duration::ZERO, false),
+            Verdict::Stopped if terms.attempts > 1 => Next::Again(Duration::ZERO, false),
+            Verdict::Failed => Next::Finish(RunState::Failed),
+            _ if ticket.used + 1 >= terms.attempts => Next::Finish(RunState::Failed),
+            _ => Next::Again(self.backoff(terms.backoff, ticket.used), true),
+        };
+        (outcome, next)
+    }
+
+    fn finish_with(&mut self, run: RunId, ticket: &Packed, state: RunState, ending: Ending) {
+        let catalog = &self.state.catalog;
+        let job = catalog[ticket.job].name.clone();
+        let failed = state == RunState::Failed;
+        let blocks =
+            failed && catalog[ticket.job].gates.iter().any(|gate| catalog[*gate].limits.blocks_on_failure());
+        if failed {
+            let message =
+                format!("run {run} failed: {}", ending.message.as_deref().unwrap_or("no reason was given"));
+            self.announce(EventKind::RunFailed, ticket.job, Some(run), message);
+        }
+        if blocks {
+            let key = self.state.keys.text(ticket.key);
+            let message = format!("run {run} blocks key {key:?} until it is replayed or discarded");
+            self.announce(EventKind::KeyBlocked, ticket.job, Some(run), message);
+        }
+        self.decide(Fact::Finished {
+            run,
+            job,
+            state,
+            attempts: ticket.attempts + 1,
+            blocks,
+            ending: Some(ending),
+        });
+    }
+
+    fn linger(&mut self, token: Token, ticket: &Packed, terms: &Terms, until: Steady) {
+        let (job, key) =
+            (self.state.catalog[ticket.job].name.clone(), self.state.keys.text(ticket.key).clone());
+        self.decide(Fact::Put(Record::Linger(token, Linger { job, key, gates: terms.gates.clone(), until })));
+    }
+
+    /// Closes what the deferral speaks for, and gives how long.
+    fn defer(&mut self, ticket: &Packed, terms: &Terms, asked: Option<Duration>) -> Duration {
+        let asked = asked.filter(|pause| !pause.is_zero());
+        let pause = asked.unwrap_or_else(|| self.backoff(terms.backoff, ticket.attempts - ticket.used));
+        let pause = pause.clamp(SHORTEST_DEFERRAL, LONGEST_DEFERRAL);
+        let key = Some(self.state.keys.text(ticket.key).clone()).filter(|key| !key.is_empty());
+        let (target, key) = match &terms.defer {
+            Some(gate) => (Target::gate(gate.clone()), None),
+            None => (Target::job(self.state.catalog[ticket.job].name.clone()), key),
+        };
+        let until = self.now().steady + pause;
+        if self.state.end_of(&RecordId::Closure(target.clone(), key.clone())).is_none_or(|end| end < until) {
+            self.decide(Fact::Put(Record::Closure(target, key, until)));
+        }
+        pause
+    }
+
+    /// Doubles up to the cap. Jitter spreads out runs that failed together.
+    fn backoff(&mut self, Backoff { initial, max }: Backoff, earlier_tries: u32) -> Duration {
+        if initial == max {
+            return max;
+        }
+        let doubled = initial.saturating_mul(2u32.saturating_pow(earlier_tries)).min(max);
+        doubled.mul_f64(self.state.random.random_range(0.75..=1.0))
+    }
+}
+
+/// Bounded, and free of the NUL that PostgreSQL's text can't hold.
+fn storable(mut message: String) -> String {
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    message.replace('\0', "\u{fffd}")
+}

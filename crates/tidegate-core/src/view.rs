@@ -1,0 +1,190 @@
+//! Reading the state.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidegate_defs::{Key, Name, Target, TargetKind, Time};
+
+use crate::state::{Packed, Status};
+use crate::{Cursor, Grant, Pause, RunId, RunState, State, Ticket, Token};
+
+/// How many tickets one call looks at, so that a search delays no turn for long.
+const MAX_SCANNED: usize = 100_000;
+
+/// Runs by state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Counts {
+    pub scheduled: u64,
+    pub waiting: u64,
+    pub held: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    pub expired: u64,
+}
+
+impl Counts {
+    pub fn of(&mut self, state: RunState) -> &mut u64 {
+        match state {
+            RunState::Scheduled => &mut self.scheduled,
+            RunState::Waiting => &mut self.waiting,
+            RunState::Held => &mut self.held,
+            RunState::Running => &mut self.running,
+            RunState::Succeeded => &mut self.succeeded,
+            RunState::Failed => &mut self.failed,
+            RunState::Cancelled => &mut self.cancelled,
+            RunState::Expired => &mut self.expired,
+        }
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.scheduled + self.waiting + self.held + self.running
+    }
+}
+
+/// A run that has a ticket.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Live {
+    pub state: RunState,
+    pub ticket: Ticket,
+    pub attempt: Option<InFlight>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InFlight {
+    pub token: Token,
+    pub grant: Arc<Grant>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GateUse {
+    pub in_flight: u32,
+    pub lingering: u32,
+    pub waiting: u32,
+    pub pause: Option<Pause>,
+    pub closed_until: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub job: Option<Name>,
+    pub key: Option<Key>,
+    /// Empty is any.
+    pub states: Vec<RunState>,
+}
+
+impl Filter {
+    pub fn admits(&self, state: RunState) -> bool {
+        self.states.is_empty() || self.states.contains(&state)
+    }
+}
+
+/// One step of a search through ids.
+#[derive(Debug, Clone, Default)]
+pub struct Scan {
+    pub found: Vec<RunId>,
+    /// The last id looked at, if the search stopped before the end of its range.
+    pub stopped_at: Option<RunId>,
+}
+
+impl State {
+    pub fn state_of(&self, run: RunId) -> Option<RunState> {
+        self.tickets.get(run).map(|ticket| ticket.status.state())
+    }
+
+    pub fn live(&self, run: RunId) -> Option<Live> {
+        let packed = self.tickets.get(run)?;
+        let attempt =
+            self.attempts.get(&run).map(|each| InFlight { token: each.token, grant: each.grant.clone() });
+        Some(Live { state: packed.status.state(), ticket: self.unpack(packed), attempt })
+    }
+
+    /// Whether the token's attempt is in flight.
+    pub fn holds(&self, token: &Token) -> bool {
+        self.attempts.get(&token.run).is_some_and(|attempt| attempt.token == *token)
+    }
+
+    /// The job of an attempt in flight.
+    pub fn job_of(&self, token: &Token) -> Option<&Name> {
+        let attempt = self.attempts.get(&token.run).filter(|attempt| attempt.token == *token)?;
+        Some(&self.catalog[attempt.hold.job].name)
+    }
+
+    /// Whether the token's attempt has been cancelled or has run out of time.
+    pub fn must_stop(&self, token: &Token) -> bool {
+        let attempt = self.attempts.get(&token.run).filter(|attempt| attempt.token == *token);
+        attempt.and_then(|attempt| attempt.stop_at()).is_some_and(|at| at <= self.now.steady)
+    }
+
+    pub fn slots_in_use(&self) -> u32 {
+        self.host.slots_used
+    }
+
+    /// Jobs that are defined or have runs, with their unfinished runs counted.
+    pub fn jobs(&self) -> impl Iterator<Item = (&Name, Counts)> {
+        self.catalog.jobs.iter().filter_map(|job| Some((&job.name, self.counts(&job.name)?)))
+    }
+
+    /// `None` for a job with no definition and no unfinished runs.
+    pub fn counts(&self, job: &str) -> Option<Counts> {
+        let job = &self.catalog[self.catalog.find_job(job)?];
+        let counts = Counts {
+            scheduled: job.count(Status::Delayed) + job.count(Status::Retrying),
+            waiting: job.count(Status::Waiting),
+            held: job.count(Status::Held),
+            running: job.count(Status::Running),
+            ..Counts::default()
+        };
+        (job.definition.is_some() || counts.unfinished() > 0).then_some(counts)
+    }
+
+    pub fn cursor(&self, job: &str, schedule: &str) -> Option<Cursor> {
+        self.catalog[self.catalog.find_job(job)?].cursors.get(schedule).copied()
+    }
+
+    pub fn gate_use(&self, target: &Target) -> Option<GateUse> {
+        let exists = match target.kind {
+            TargetKind::Job => self.counts(&target.name).is_some(),
+            TargetKind::Gate => self.definitions.definitions.limits(target).is_some(),
+        };
+        let gate = &self.catalog[self.catalog.find_gate(target).filter(|_| exists)?];
+        Some(GateUse {
+            in_flight: gate.in_use - gate.lingering,
+            lingering: gate.lingering,
+            waiting: gate.waiting,
+            pause: gate.pause.clone(),
+            closed_until: gate.closed_until.map(|until| self.now.wall_at(until)),
+        })
+    }
+
+    /// Finds up to `limit` unfinished runs among `ids`.
+    pub fn scan(&self, filter: &Filter, ids: RangeInclusive<u64>, newest_first: bool, limit: usize) -> Scan {
+        let job = filter.job.as_ref().map(|job| self.catalog.find_job(job));
+        let key = filter.key.as_ref().map(|key| self.keys.find(key));
+        let wanted = |status: Status| status != Status::Blocking && filter.admits(status.state());
+        let statuses = [Status::Delayed, Status::Retrying, Status::Waiting, Status::Held, Status::Running];
+        let jobs = self.catalog.job_ids().filter(|id| job.is_none_or(|job| job == Some(*id)));
+        let mut counts =
+            jobs.flat_map(|id| statuses.map(|status| wanted(status) && self.catalog[id].count(status) > 0));
+        if key == Some(None) || !counts.any(|some| some) {
+            return Scan::default();
+        }
+        let matches = |ticket: &Packed| {
+            wanted(ticket.status)
+                && job.is_none_or(|job| job == Some(ticket.job))
+                && key.is_none_or(|key| key == Some(ticket.key))
+        };
+        let (mut tickets, mut found) = (self.tickets.range(ids), Vec::new());
+        let next = || if newest_first { tickets.next_back() } else { tickets.next() };
+        for (looked_at, (run, ticket)) in std::iter::from_fn(next).enumerate() {
+            found.extend(matches(ticket).then_some(run));
+            if found.len() >= limit || looked_at >= MAX_SCANNED {
+                return Scan { found, stopped_at: Some(run) };
+            }
+        }
+        Scan { found, stopped_at: None }
+    }
+}
