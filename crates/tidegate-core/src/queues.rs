@@ -206,7 +206,7 @@ impl Queues {
             Place::Idle => {}
             Place::Ready { .. } => drop(self.ready.remove(&rank)),
             Place::Parked(scope) => {
-                drop(self.parked_flows.get_mut(&scope).map(|parked| parked.remove(&rank)))
+                self.parked_flows.get_mut(&scope).map(|parked| parked.remove(&rank));
             }
         }
         match to {

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidegate_defs::{Key, Name, Target, TargetKind, Time};
@@ -107,10 +108,11 @@ impl State {
         self.attempts.get(&token.run).is_some_and(|attempt| attempt.token == *token)
     }
 
-    /// The job of an attempt in flight.
-    pub fn job_of(&self, token: &Token) -> Option<&Name> {
-        let attempt = self.attempts.get(&token.run).filter(|attempt| attempt.token == *token)?;
-        Some(&self.catalog[attempt.hold.job].name)
+    /// How long a worker that asks for these jobs, and holds these attempts, may stay silent.
+    pub fn shortest_lease(&self, jobs: &[Name], holding: &[Token]) -> Option<Duration> {
+        let asked = jobs.iter().filter_map(|job| Some(&self.definitions.definitions.jobs.get(job)?.terms));
+        let held = holding.iter().filter_map(|token| Some(&self.attempts.get(&token.run)?.grant.terms));
+        asked.chain(held).filter_map(|terms| terms.lost_after).min()
     }
 
     /// Whether the token's attempt has been cancelled or has run out of time.

@@ -60,7 +60,7 @@ impl State {
                 }
             }
             RecordId::Meter(meter) => {
-                drop(self.catalog.gate_mut(&meter.target).buckets.remove(&meter.measure))
+                self.catalog.gate_mut(&meter.target).buckets.remove(&meter.measure);
             }
             RecordId::Closure(target, None) => {
                 let gate = self.catalog.intern_gate(target);
@@ -68,7 +68,7 @@ impl State {
                 self.queues.wake(Scope::Gate(gate));
             }
             RecordId::Closure(target, Some(key)) => {
-                drop(self.catalog.gate_mut(target).closed_keys.remove(key))
+                self.catalog.gate_mut(target).closed_keys.remove(key);
             }
             RecordId::Linger(token) => self.end_linger(*token),
             RecordId::Cursor(job, schedule) => {
