@@ -97,6 +97,15 @@ impl Definitions {
         changes
     }
 
+    /// What `extended` carried over from `base`, because its files did not define it.
+    pub fn inherited_from(&self, base: &Self) -> Vec<Target> {
+        let (ours, theirs) = (self.tables(), base.tables());
+        let is_shared = |(target, table): &(Target, &Table)| {
+            theirs.get(target).is_some_and(|old| std::ptr::eq(*old, *table))
+        };
+        ours.into_iter().filter(is_shared).map(|(target, _)| target).collect()
+    }
+
     fn tables(&self) -> BTreeMap<Target, &Table> {
         let gates = self.gates.iter().map(|(name, gate)| (Target::gate(name.clone()), &gate.table));
         gates.chain(self.jobs.iter().map(|(name, job)| (Target::job(name.clone()), &job.table))).collect()

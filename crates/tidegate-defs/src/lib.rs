@@ -45,5 +45,6 @@ pub use schedule::{Missed, Overlap, Schedule};
 pub use secret::{Secret, SecretPlace, Text};
 pub use settings::{Retention, Settings};
 pub use source::{ReadError, Source, Sources};
+pub use strum::VariantNames;
 pub use template::{Context, FillError, Template};
 pub use time::{Time, parse_duration, show_duration};

@@ -34,6 +34,11 @@ impl Action {
         }
     }
 
+    /// The states that it changes when runs are chosen by job, and no state is named.
+    pub fn usual_states(self) -> &'static [RunState] {
+        if self == Self::Replay { &[RunState::Failed] } else { self.applies_to() }
+    }
+
     /// Whether a run in this state is as the action would leave it, so that a repeat is no error.
     fn is_done(self, state: RunState) -> bool {
         match self {
@@ -62,14 +67,14 @@ pub struct Finished {
 }
 
 impl Turn<'_> {
-    /// Gives, for each run, whether it changed. Runs not in state `only` are left alone.
+    /// Gives, for each run, whether it changed. If `only` lists states, runs in others are left alone.
     ///
     /// `history` is from before the turn, so this must be the turn's first input, and called once.
     pub fn act(
         &mut self,
         action: Action,
         runs: &[RunId],
-        only: Option<RunState>,
+        only: &[RunState],
         mut history: HashMap<RunId, Finished>,
         user: &Name,
     ) -> Vec<Result<bool, Refusal>> {
@@ -101,7 +106,7 @@ impl Turn<'_> {
         &mut self,
         run: RunId,
         action: Action,
-        only: Option<RunState>,
+        only: &[RunState],
         past: Option<Finished>,
     ) -> Result<bool, Refusal> {
         let live = self.state.tickets.get(run).copied();
@@ -110,9 +115,8 @@ impl Turn<'_> {
             (None, Some(past)) => (past.state, past.ticket),
             (None, None) => return Err(Refusal::NoSuchRun(run)),
         };
-        if only.is_some_and(|only| only != state)
-            || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel
-        {
+        let has_moved_on = !only.is_empty() && !only.contains(&state);
+        if has_moved_on || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel {
             return Ok(false);
         } else if !action.applies_to().contains(&state) {
             return if action.is_done(state) {

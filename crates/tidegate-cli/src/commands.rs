@@ -1,0 +1,165 @@
+//! The commands, and the options that they share.
+
+mod actions;
+mod definitions;
+mod next;
+mod runs;
+mod serve;
+mod status;
+mod submit;
+mod token;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+use tidegate::Action;
+
+use crate::client::Client;
+use crate::data::DataFolder;
+use crate::output;
+
+/// Runs jobs against systems that can be overloaded, inside exact limits.
+#[derive(Parser)]
+#[command(name = "tidegate", version, max_term_width = 110)]
+#[command(after_help = "Example:\n  tidegate init && tidegate serve tidegate.toml")]
+pub struct Cli {
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+struct Options {
+    /// The node's data folder, where its address and admin token are found
+    #[arg(long, global = true, env = "TIDEGATE_DATA", default_value = ".tidegate", value_name = "DIR")]
+    data: PathBuf,
+    /// A server elsewhere; its token is read from TIDEGATE_TOKEN
+    #[arg(long, global = true, env = "TIDEGATE_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// Print JSON instead of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Options {
+    fn client(&self) -> Result<Client> {
+        Client::new(self.url.as_deref(), &DataFolder(self.data.clone()))
+    }
+
+    /// Prints `value` as JSON if that was asked for, and with `as_text` otherwise.
+    fn report<T: Serialize>(&self, value: &T, as_text: impl FnOnce(&T) -> Result<()>) -> Result<()> {
+        if self.json { output::json(value) } else { as_text(value) }
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a first definitions file
+    #[command(after_help = "Example:\n  tidegate init")]
+    Init(definitions::Init),
+    /// Find the mistakes in definitions, without a server
+    #[command(after_help = "Example:\n  tidegate check tidegate.toml")]
+    Check(definitions::Check),
+    /// Run a node
+    #[command(after_help = "Example:\n  tidegate serve tidegate.toml --slots 64")]
+    Serve(serve::Serve),
+    /// Change a running server's definitions
+    #[command(after_help = "Example:\n  tidegate apply jobs/ --prune --dry-run")]
+    Apply(definitions::Apply),
+    /// Submit a run, or one for each line of a file
+    #[command(
+        after_help = "Examples:\n  tidegate submit sync '{\"id\": 7}' --wait\n  tidegate submit sync --file orders.jsonl"
+    )]
+    Submit(submit::Submit),
+    /// Show the nodes, jobs and gates
+    #[command(after_help = "Example:\n  tidegate status")]
+    Status,
+    /// List runs, newest first
+    #[command(after_help = "Example:\n  tidegate runs --job sync --state failed")]
+    Runs(runs::List),
+    /// Show a run and its attempts
+    #[command(after_help = "Example:\n  tidegate show 7")]
+    Show(runs::One),
+    /// Print what a run's command wrote
+    #[command(after_help = "Example:\n  tidegate logs 7 --follow")]
+    Logs(runs::Logs),
+    /// Say why a run is not running
+    #[command(after_help = "Example:\n  tidegate why 7")]
+    Why(runs::One),
+    /// End unfinished runs, stopping any that are running
+    #[command(after_help = "Examples:\n  tidegate cancel 7 8\n  tidegate cancel --job sync --state waiting")]
+    Cancel(actions::Runs),
+    /// Keep runs from starting
+    #[command(after_help = "Example:\n  tidegate hold --job sync --key acme")]
+    Hold(actions::Runs),
+    /// Let held runs start
+    #[command(after_help = "Example:\n  tidegate release --job sync --limit 100")]
+    Release(actions::Runs),
+    /// Queue failed, cancelled or expired runs again, with fresh attempts
+    #[command(after_help = "Example:\n  tidegate replay --job sync")]
+    Replay(actions::Runs),
+    /// Give up failed runs, which frees their keys
+    #[command(after_help = "Example:\n  tidegate discard 7")]
+    Discard(actions::Runs),
+    /// Start nothing more through a job or gate
+    #[command(after_help = "Example:\n  tidegate pause gate/erp")]
+    Pause(actions::Switch),
+    /// Undo a pause
+    #[command(after_help = "Example:\n  tidegate resume gate/erp")]
+    Resume(actions::Switch),
+    /// Make, list and revoke API tokens
+    #[command(subcommand, after_help = "Example:\n  tidegate token create shop --role submitter --job sync")]
+    Token(token::Token),
+    /// Print when a cron expression fires, without a server
+    #[command(after_help = "Example:\n  tidegate next --cron '30 2 * * 1-5' --zone Europe/Berlin")]
+    Next(next::Next),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<()> {
+        let Self { options, command } = self;
+        let mut runtime = match command {
+            Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+            _ => tokio::runtime::Builder::new_current_thread(),
+        };
+        runtime.enable_all().build()?.block_on(command.run(&options))
+    }
+}
+
+impl Command {
+    async fn run(self, options: &Options) -> Result<()> {
+        match self {
+            Self::Init(init) => init.run(),
+            Self::Check(check) => check.run(options),
+            Self::Serve(serve) => serve.run(options).await,
+            Self::Apply(apply) => apply.run(options).await,
+            Self::Submit(submit) => submit.run(options).await,
+            Self::Status => status::run(options).await,
+            Self::Runs(list) => list.run(options).await,
+            Self::Show(one) => one.show(options).await,
+            Self::Logs(logs) => logs.run(options).await,
+            Self::Why(one) => one.why(options).await,
+            Self::Cancel(runs) => runs.act(Action::Cancel, options).await,
+            Self::Hold(runs) => runs.act(Action::Hold, options).await,
+            Self::Release(runs) => runs.act(Action::Release, options).await,
+            Self::Replay(runs) => runs.act(Action::Replay, options).await,
+            Self::Discard(runs) => runs.act(Action::Discard, options).await,
+            Self::Pause(switch) => switch.turn("pause", options).await,
+            Self::Resume(switch) => switch.turn("resume", options).await,
+            Self::Token(token) => token.run(options).await,
+            Self::Next(next) => next.run(options),
+        }
+    }
+}
+
+/// Reads one of an enum's words, and lists them all if it can't.
+fn word<T>(text: &str) -> Result<T, String>
+where
+    T: std::str::FromStr + tidegate::defs::VariantNames,
+{
+    text.parse().map_err(|_| format!("use one of {}", T::VARIANTS.join(", ")))
+}

@@ -1,0 +1,180 @@
+//! `runs`, `show`, `logs` and `why`.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use reqwest::Method;
+use tidegate::api::{AttemptView, Run, RunPage, RunQuery, Why};
+use tidegate::defs::show_duration;
+use tidegate::{RunId, RunState, Time};
+
+use super::submit::plain;
+use super::{Options, word};
+use crate::output::{self, harmless, moment, note, or_blank, relative, say, table};
+
+const LARGEST_PAGE: usize = 1000;
+
+#[derive(Args)]
+pub struct List {
+    /// Only this job's runs
+    #[arg(long)]
+    job: Option<String>,
+    /// Only runs with this key
+    #[arg(long)]
+    key: Option<String>,
+    /// Only runs in this state
+    #[arg(long, value_parser = word::<RunState>)]
+    state: Option<RunState>,
+    /// How many to list
+    #[arg(long, short = 'n', default_value_t = 50, value_name = "N")]
+    limit: usize,
+    /// Only runs older than this one
+    #[arg(long, value_name = "RUN")]
+    before: Option<RunId>,
+}
+
+impl List {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (client, Self { job, key, state, limit, before }) = (options.client()?, self);
+        let mut all = RunPage { runs: Vec::new(), next: before };
+        let mut query = RunQuery { job, key, state, limit: None, cursor: None };
+        loop {
+            (query.limit, query.cursor) = (Some(LARGEST_PAGE.min(limit - all.runs.len())), all.next);
+            let page: RunPage = client.call(client.request(Method::GET, &["runs"]).query(&query)).await?;
+            all.runs.extend(page.runs);
+            all.next = page.next;
+            if all.next.is_none() || all.runs.len() >= limit {
+                return options.report(&all, list);
+            }
+        }
+    }
+}
+
+fn list(page: &RunPage) -> Result<()> {
+    if page.runs.is_empty() {
+        return say("No runs.");
+    }
+    let rows = page.runs.iter().map(|run| {
+        let (id, state, attempts) =
+            (run.id.to_string(), run.state.to_string(), run.attempt_count.to_string());
+        let message = or_blank(run.error.as_ref().or(run.warning.as_ref()));
+        [
+            id,
+            run.job.clone(),
+            state,
+            or_blank(run.key.as_ref()),
+            attempts,
+            relative(run.submitted_at),
+            message,
+        ]
+    });
+    table(["RUN", "JOB", "STATE", "KEY", "ATTEMPTS", "SUBMITTED", "MESSAGE"], rows)?;
+    page.next.inspect(|next| note(format_args!("For older runs, add --before {next}")));
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct One {
+    run: RunId,
+}
+
+impl One {
+    pub async fn show(self, options: &Options) -> Result<()> {
+        options.report(&options.client()?.get(&["runs", &self.run.to_string()]).await?, show)
+    }
+
+    pub async fn why(self, options: &Options) -> Result<()> {
+        let why: Why = options.client()?.get(&["runs", &self.run.to_string(), "why"]).await?;
+        options.report(&why, |Why { state, reasons }| {
+            let verb = if matches!(state, RunState::Succeeded | RunState::Failed | RunState::Expired) {
+                "has"
+            } else {
+                "is"
+            };
+            say(format_args!(
+                "Run {} {verb} {state}{}",
+                self.run,
+                if reasons.is_empty() { '.' } else { ':' }
+            ))?;
+            reasons.iter().try_for_each(|reason| say(format_args!("  {}", harmless(&reason.message))))
+        })
+    }
+}
+
+fn show(run: &Run) -> Result<()> {
+    let fields = [
+        ("run", Some(run.id.to_string())),
+        ("job", Some(run.job.clone())),
+        ("state", Some(run.state.to_string())),
+        ("key", run.key.clone()),
+        ("priority", Some(run.priority.to_string())),
+        ("cost", (run.cost != 1).then(|| run.cost.to_string())),
+        ("submitted", Some(format!("{} by {}", moment(run.submitted_at), run.user))),
+        ("due", (run.scheduled_at != run.submitted_at).then(|| moment(run.scheduled_at))),
+        ("next try", run.next_attempt_at.filter(|at| *at != run.scheduled_at).map(moment)),
+        ("expires", run.expires_at.map(moment)),
+        ("finished", run.finished_at.map(moment)),
+        ("input", Some(run.input.to_string())),
+        ("output", run.output.as_ref().map(plain)),
+        ("warning", run.warning.clone()),
+        ("error", run.error.clone()),
+    ];
+    for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        say(format_args!("{name:<11}{}", harmless(&value).replace('\n', "\n           ")))?;
+    }
+    if run.attempts.is_empty() {
+        return Ok(());
+    }
+    say("")?;
+    table(["ATTEMPT", "STARTED", "TOOK", "ON", "OUTCOME", "ERROR"], run.attempts.iter().map(attempt_row))
+}
+
+fn attempt_row(attempt: &AttemptView) -> [String; 6] {
+    [
+        attempt.number.to_string(),
+        relative(attempt.started_at),
+        show_duration(attempt.finished_at.unwrap_or_else(Time::now).since(attempt.started_at)),
+        attempt.worker.as_ref().unwrap_or(&attempt.node).clone(),
+        attempt.outcome.map_or_else(|| "running".into(), |outcome| outcome.to_string()),
+        or_blank(attempt.error.as_ref()),
+    ]
+}
+
+#[derive(Args)]
+pub struct Logs {
+    run: RunId,
+    /// Go on printing until the run ends
+    #[arg(long, short)]
+    follow: bool,
+    /// Which attempt [default: the latest]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+}
+
+impl Logs {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (client, id) = (options.client()?, self.run.to_string());
+        let request = client.request(Method::GET, &["runs", &id, "logs"]).query(&[("follow", self.follow)]);
+        let mut response = client.send(request.query(&[("attempt", self.attempt)])).await?;
+        let (mut whole, mut is_empty) = (Vec::new(), true);
+        while let Some(piece) = response.chunk().await.context("the log broke off")? {
+            is_empty = false;
+            if options.json {
+                whole.extend(piece);
+            } else {
+                std::io::stdout().write_all(&piece).and_then(|()| std::io::stdout().flush())?;
+            }
+        }
+        if options.json {
+            return output::json(
+                &serde_json::json!({ "run": self.run, "log": String::from_utf8_lossy(&whole) }),
+            );
+        } else if is_empty {
+            note(format_args!(
+                "Run {id} has no log. `tidegate show {id}` gives its state, output and errors."
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! `serve`.
+
+use std::io::IsTerminal;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tidegate::defs::parse_duration;
+use tidegate::{Builder, Node, Sources};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::filter::LevelFilter;
+
+use super::Options;
+use crate::client::variable;
+use crate::data::DataFolder;
+
+const SHORTEST_ADMIN_TOKEN: usize = 8;
+
+#[derive(Args)]
+pub struct Serve {
+    /// Definitions to use in place of the stored ones: a TOML file, or a folder of them
+    file: Option<PathBuf>,
+    /// The store, as sqlite://PATH [default: tidegate.db in the data folder]
+    #[arg(long, env = "TIDEGATE_STORE", hide_env_values = true, value_name = "URL")]
+    store: Option<String>,
+    /// The API's address; port 0 picks a free one
+    #[arg(long, env = "TIDEGATE_LISTEN", default_value = "127.0.0.1:7420", value_name = "ADDR")]
+    listen: String,
+    /// This node's name [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// How many attempts run at once on this node
+    #[arg(long, default_value_t = 256, value_name = "N")]
+    slots: u32,
+    /// How many of the slots may run commands
+    #[arg(long, default_value_t = 32, value_name = "N")]
+    command_slots: u32,
+    /// After SIGTERM, how long attempts may go on before they are stopped [default: until they end]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    drain_timeout: Option<Duration>,
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, env = "TIDEGATE_LOG", default_value = "info", value_name = "LEVEL")]
+    log: LevelFilter,
+}
+
+impl Serve {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let logger =
+            tracing_subscriber::fmt().with_max_level(self.log).with_target(false).log_internal_errors(false);
+        logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+        allow_more_files();
+        let builder = self.builder(options)?;
+        let given_token = variable("TIDEGATE_ADMIN_TOKEN");
+        let is_short = given_token.as_ref().is_some_and(|token| token.len() < SHORTEST_ADMIN_TOKEN);
+        ensure!(!is_short, "TIDEGATE_ADMIN_TOKEN must be at least {SHORTEST_ADMIN_TOKEN} characters long");
+        let mut signals = Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        };
+        // Before the node, so that a busy port is found before any work starts.
+        let listener = TcpListener::bind(&self.listen)
+            .await
+            .with_context(|| format!("can't listen on {}", self.listen))?;
+        let node = builder.start().await?;
+
+        let data = DataFolder(options.data.clone());
+        let token = given_token.map_or_else(|| data.token_or_new(), Ok)?;
+        let url = url_of(listener.local_addr()?);
+        data.set_url(&url)?;
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let router = tidegate_server::router(node.handle(), &token);
+        let server = tokio::spawn(tidegate_server::serve(listener, router, async { drop(stopped.await) }));
+        let status = node.status().await?;
+        tracing::info!(jobs = status.jobs.len(), gates = status.gates.len(), "Tidegate is ready at {url}");
+        if status.definitions_version == 0 {
+            tracing::warn!("no job is defined; give `serve` a file, or run `tidegate apply FILE`");
+        }
+
+        tokio::select! {
+            () = signals.next() => {}
+            () = node.crashed() => bail!("the node has crashed; its runs are safe, and resume when it starts again"),
+        }
+        self.wind_down(&node, &mut signals).await;
+        node.shutdown().await;
+        drop(stop);
+        server.await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    fn builder(&self, options: &Options) -> Result<Builder> {
+        let mut builder =
+            Node::builder(&options.data).slots(self.slots).run_commands(self.command_slots).run_http();
+        if let Some(file) = &self.file {
+            builder = builder.definitions(Sources::read(file)?);
+        }
+        if let Some(name) = &self.node {
+            builder = builder.name(name);
+        }
+        if let Some(store) = &self.store {
+            let path = store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")).unwrap_or(store);
+            ensure!(!path.contains("://") && !path.is_empty(), "--store must be sqlite://PATH");
+            builder = builder.sqlite(path);
+        }
+        Ok(builder)
+    }
+
+    async fn wind_down(&self, node: &Node, signals: &mut Signals) {
+        tracing::info!("shutting down once running attempts end; another signal stops them");
+        tokio::select! {
+            () = node.drain() => return,
+            () = signals.next() => {}
+            () = tokio::time::sleep(self.drain_timeout.unwrap_or(Duration::MAX)) => {}
+        }
+        tracing::info!("stopping the running attempts");
+        node.interrupt().await;
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 is less than the default slots and their callers can need.
+fn allow_more_files() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard);
+    }
+}
+
+fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            std::net::Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    format!("http://{address}")
+}

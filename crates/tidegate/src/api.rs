@@ -1,0 +1,15 @@
+//! Requests and views. Their JSON form is the HTTP API's.
+
+mod admin;
+mod problem;
+mod runs;
+mod status;
+mod work;
+
+pub use admin::{Applied, Apply, Created, NewToken, StoredDefinitions, TokenInfo, Tokens};
+pub use problem::Problem;
+pub use runs::{
+    AttemptView, Batch, Changed, Ids, Run, RunPage, RunQuery, RunSummary, Selection, Skipped, Why,
+};
+pub use status::{GateView, JobView, Limit, NodeView, ScheduleView, Status};
+pub use work::{Assignment, Span, WorkReply, WorkRequest, WorkResult, WorkState};

@@ -1,0 +1,79 @@
+//! Jobs, gates and the node.
+
+use serde::{Deserialize, Serialize};
+use tidegate_core::{Counts, Pause};
+use tidegate_defs::{Kind, Time};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Status {
+    pub version: String,
+    pub definitions_version: u64,
+    pub nodes: Vec<NodeView>,
+    pub jobs: Vec<JobView>,
+    pub gates: Vec<GateView>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct NodeView {
+    pub name: String,
+    pub started_at: Time,
+    pub slots: u32,
+    pub slots_in_use: u32,
+    pub draining: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct JobView {
+    pub name: String,
+    /// Absent for a job that has runs but is no longer defined.
+    pub kind: Option<Kind>,
+    pub counts: Counts,
+    /// The job's own gate.
+    pub gate: GateView,
+    /// The shared gates that it passes.
+    pub gates: Vec<String>,
+    pub tags: Vec<String>,
+    pub schedules: Vec<ScheduleView>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ScheduleView {
+    /// The expression and its zone.
+    pub schedule: String,
+    /// In the past while a tick waits for a pause or an earlier run to end.
+    pub next: Option<Time>,
+    /// Ticks that made no run.
+    pub skipped: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct GateView {
+    pub name: String,
+    pub enabled: bool,
+    /// False while it is paused.
+    pub enabled_by_operator: bool,
+    /// False while a deferral keeps it closed.
+    pub enabled_by_guard: bool,
+    pub paused: Option<Pause>,
+    pub closed_until: Option<Time>,
+    /// Attempts that count against its limits, with those that linger.
+    pub in_flight: u32,
+    pub lingering: u32,
+    /// Runs that count against `max_waiting`: scheduled, waiting and held.
+    pub waiting: u32,
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Limit {
+    pub key: String,
+    pub value: String,
+    /// Where the value was set.
+    pub origin: String,
+}

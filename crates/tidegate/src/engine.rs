@@ -1,0 +1,189 @@
+//! The thread that owns the state and the store. No caller can cancel a turn, because none runs one.
+
+mod chores;
+mod clock;
+mod outage;
+mod polls;
+mod published;
+mod step;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chores::Chores;
+use clock::Clock;
+use hashbrown::HashMap;
+use outage::Outage;
+use polls::Polls;
+pub(crate) use published::Published;
+use tidegate_core::{Capacity, Head, RunId, State};
+use tidegate_defs::Time;
+use tidegate_store::{Store, StoreError};
+use tokio::sync::oneshot;
+
+use crate::execute::Executor;
+use crate::inbox::{Inbox, Input, Shutdown, Write};
+use crate::{Error, random_bytes};
+
+/// A longer sleep would be slow to notice that the wall clock was set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// A pass that overruns by this much was frozen or stuck, and heard no renewals meanwhile.
+const DEAF_AFTER: Duration = Duration::from_millis(500);
+/// The weight of writes that fills a turn.
+const TURN_WEIGHT: usize = 20_000;
+
+pub(crate) struct Engine {
+    store: Box<dyn Store>,
+    /// Absent after a failed turn, until the store can be read again.
+    state: Option<State>,
+    capacity: Capacity,
+    clock: Clock,
+    inbox: Arc<Inbox>,
+    published: Arc<Published>,
+    executor: Executor,
+    writes: VecDeque<Write>,
+    polls: Polls,
+    watchers: HashMap<RunId, Vec<oneshot::Sender<()>>>,
+    chores: Chores,
+    outage: Option<Outage>,
+    shutdown: Shutdown,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        store: Box<dyn Store>,
+        capacity: Capacity,
+        inbox: Arc<Inbox>,
+        published: Arc<Published>,
+        executor: Executor,
+    ) -> Result<Self, StoreError> {
+        let mut engine = Self {
+            store,
+            state: None,
+            capacity,
+            clock: Clock::default(),
+            inbox,
+            published,
+            executor,
+            writes: VecDeque::new(),
+            polls: Polls::default(),
+            watchers: HashMap::new(),
+            chores: Chores::default(),
+            outage: None,
+            shutdown: Shutdown::No,
+        };
+        engine.load()?;
+        Ok(engine)
+    }
+
+    fn load(&mut self) -> Result<(), StoreError> {
+        let mut state = self.store.load(&mut |head| {
+            let head = head.unwrap_or_else(|| Head::first(Time::now()));
+            State::new(head, self.clock.start_from(head.now), self.capacity.clone(), random_bytes())
+        })?;
+        if self.shutdown >= Shutdown::Drain {
+            state.drain();
+        }
+        state.resume_listening(self.clock.now().steady);
+        self.published.update(&state);
+        self.state = Some(state);
+        Ok(())
+    }
+
+    pub(crate) fn run(mut self) {
+        let mut arrived = VecDeque::new();
+        let mut last_pass = Instant::now();
+        while !self.is_done() {
+            let patience = self.patience();
+            self.inbox.take(&mut arrived, patience);
+            let pass = std::mem::replace(&mut last_pass, Instant::now()).elapsed();
+            if let Some(state) = self.state.as_mut().filter(|_| pass > patience + DEAF_AFTER) {
+                state.resume_listening(self.clock.now().steady);
+            }
+            arrived.drain(..).for_each(|input| self.receive(input));
+            if self.is_ready() {
+                self.take_turn();
+                self.do_chores();
+            }
+            if self.shutdown >= Shutdown::Drain && self.executor.is_idle() && !self.has_reports() {
+                self.published.drained.cancel();
+            }
+        }
+        self.polls.release_all(None);
+    }
+
+    /// Results that a failing store has not taken are given up: the next start counts them as lost.
+    fn is_done(&self) -> bool {
+        self.shutdown == Shutdown::Close
+            && self.executor.is_idle()
+            && (self.writes.is_empty() || self.outage.is_some())
+    }
+
+    fn has_reports(&self) -> bool {
+        let given_up = self.outage.is_some() && self.shutdown >= Shutdown::Interrupt;
+        !given_up && self.writes.iter().any(|write| matches!(write, Write::Report(_)))
+    }
+
+    fn patience(&self) -> Duration {
+        let now = Instant::now();
+        let until = |at: Instant| at.saturating_duration_since(now);
+        let wanted = match (&self.outage, &self.state) {
+            (Some(outage), _) => Some(until(outage.retry_at)),
+            (None, Some(state)) if self.writes.is_empty() => {
+                let deadlines = self.polls.next_deadline().into_iter().chain([self.chores.next]).map(until);
+                deadlines.chain(state.next_turn(self.clock.now())).min()
+            }
+            _ => Some(Duration::ZERO),
+        };
+        wanted.map_or(LONGEST_SLEEP, |wanted| wanted.min(LONGEST_SLEEP))
+    }
+
+    fn receive(&mut self, input: Input) {
+        match input {
+            Input::Write(write) => {
+                if let Write::Report(report) = &write {
+                    self.executor.forget(report.token);
+                }
+                self.writes.push_back(write);
+            }
+            Input::Read(read) => {
+                let unavailable = || self.outage.as_ref().map_or(Error::Stopped, Outage::error);
+                read(self.state.as_mut().map(|state| (state, self.clock.now())).ok_or_else(unavailable));
+            }
+            Input::Watch(run, watcher) => {
+                let state = self.state.as_ref().and_then(|state| state.state_of(run));
+                if state.is_some_and(|state| !state.is_final()) {
+                    self.watchers.entry(run).or_default().push(watcher);
+                }
+            }
+            Input::Withdraw(poll) => self.state.iter_mut().for_each(|state| self.polls.withdraw(poll, state)),
+            Input::Shutdown(stage) => {
+                self.shutdown = self.shutdown.max(stage);
+                self.state.iter_mut().for_each(State::drain);
+                if stage >= Shutdown::Interrupt {
+                    self.executor.stop_all();
+                }
+            }
+        }
+    }
+
+    /// The writes of the next turn. An action only ever begins one.
+    fn next_writes(&mut self) -> Vec<Write> {
+        let mut weight = 0;
+        let fits = |write: &&Write| {
+            let fits = weight == 0 || weight < TURN_WEIGHT && !matches!(write, Write::Act(_));
+            weight += write.weight().max(1);
+            fits
+        };
+        let count = self.writes.iter().take_while(fits).count();
+        self.writes.drain(..count).collect()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.inbox.close();
+        self.executor.stop_all();
+    }
+}

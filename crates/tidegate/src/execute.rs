@@ -1,0 +1,172 @@
+//! Running the attempts that this node has started.
+
+mod command;
+mod handler;
+mod http;
+mod output;
+mod secret;
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+pub use handler::{Attempt, Failure};
+pub(crate) use handler::{Handler, erase};
+use hashbrown::HashMap;
+use tidegate_core::{Report, Start, Token, Verdict};
+use tidegate_defs::{Context, Job, Key, Name, Work};
+use tidegate_store::Material;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::inbox::{Inbox, Write};
+
+/// What attempts need from the node.
+pub(crate) struct Tools {
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) handlers: HashMap<Name, Handler>,
+    pub(crate) clients: http::Clients,
+    /// Keepers hold this file's lock while they have processes.
+    pub(crate) keepers_lock: PathBuf,
+    /// Names the store, so that idempotency keys differ between stores.
+    pub(crate) identity: String,
+}
+
+/// The engine's side: it knows which attempts are running, and can tell them to stop.
+pub(crate) struct Executor {
+    running: HashMap<Token, CancellationToken>,
+    launch: mpsc::UnboundedSender<Vec<Task>>,
+    inbox: Arc<Inbox>,
+}
+
+impl Executor {
+    /// Attempts run on the Tokio runtime that this is called in.
+    pub(crate) fn new(tools: Tools) -> Self {
+        let (launch, mut launched) = mpsc::unbounded_channel::<Vec<Task>>();
+        let (inbox, tools) = (tools.inbox.clone(), Arc::new(tools));
+        // Spawning from inside the runtime spares a wake-up across threads for each attempt.
+        tokio::spawn(async move {
+            while let Some(tasks) = launched.recv().await {
+                for task in tasks {
+                    let reporter = Reporter { token: task.token, tools: tools.clone(), sent: false };
+                    tokio::spawn(run(task, reporter));
+                }
+            }
+        });
+        Self { running: HashMap::new(), launch, inbox }
+    }
+
+    pub(crate) fn start(&mut self, starts: Vec<(Start, Material)>) {
+        let task = |(Start { token, job, key, .. }, material): (Start, Material)| {
+            let stop = CancellationToken::new();
+            self.running.insert(token, stop.clone());
+            Task { token, job, key, material, stop }
+        };
+        let tasks: Vec<Task> = starts.into_iter().map(task).collect();
+        if let Some(Err(refused)) = (!tasks.is_empty()).then(|| self.launch.send(tasks)) {
+            // The runtime has gone, so the node can run nothing more.
+            self.inbox.send(crate::inbox::Input::Shutdown(crate::inbox::Shutdown::Drain));
+            refused.0.iter().for_each(|task| {
+                self.inbox.write(Write::Report(Report::new(task.token, Verdict::Undelivered)))
+            });
+        }
+    }
+
+    pub(crate) fn stop(&self, token: Token) {
+        self.running.get(&token).inspect(|stop| stop.cancel());
+    }
+
+    pub(crate) fn stop_all(&self) {
+        self.running.values().for_each(CancellationToken::cancel);
+    }
+
+    /// The attempt has reported.
+    pub(crate) fn forget(&mut self, token: Token) {
+        self.running.remove(&token);
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.running.is_empty() || self.launch.is_closed()
+    }
+}
+
+/// One attempt to run.
+pub(crate) struct Task {
+    token: Token,
+    job: Arc<Job>,
+    key: Key,
+    material: Material,
+    stop: CancellationToken,
+}
+
+impl Task {
+    fn context(&self) -> Context<'_> {
+        Context {
+            input: &self.material.input,
+            id: self.token.run.0,
+            job: &self.job.name,
+            key: &self.key,
+            attempt: self.token.attempt,
+            scheduled_at: self.material.scheduled_at,
+        }
+    }
+
+    fn report(&self, verdict: Verdict) -> Report {
+        Report::new(self.token, verdict)
+    }
+
+    /// Waits until the attempt must stop, and gives the report to make once it has.
+    async fn interruption(&self) -> Report {
+        let timeout = async {
+            let Some(timeout) = self.job.terms.timeout else { return pending().await };
+            tokio::time::sleep(timeout).await;
+            timeout
+        };
+        tokio::select! {
+            () = self.stop.cancelled() => self.report(Verdict::Stopped).saying("stopped by a cancel or a shutdown"),
+            after = timeout => self.report(Verdict::TimedOut).saying(format!("timed out after {}", tidegate_defs::show_duration(after))),
+        }
+    }
+}
+
+/// Every way out of an attempt makes one report, even being dropped with its runtime.
+struct Reporter {
+    token: Token,
+    tools: Arc<Tools>,
+    sent: bool,
+}
+
+impl Reporter {
+    fn send(&mut self, report: Report) {
+        self.sent = true;
+        self.tools.inbox.write(Write::Report(report));
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        if !self.sent {
+            let lost = Report::new(self.token, Verdict::Lost).saying("the program ended during the attempt");
+            self.send(Report { may_be_running: true, ..lost });
+        }
+    }
+}
+
+async fn run(task: Task, mut reporter: Reporter) {
+    let tools = &*reporter.tools;
+    let work = async {
+        match &task.job.work {
+            Work::Worker => handler::run(&task, tools).await,
+            // Boxed, so that a handler's task is not as large as theirs.
+            Work::Http(request) => Box::pin(http::run(&task, request, tools)).await,
+            Work::Command(command) => Box::pin(command::run(&task, command, tools)).await,
+        }
+    };
+    let report = std::panic::AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        task.report(Verdict::Retry).saying(format!("panicked: {}", message.unwrap_or("no message")))
+    });
+    reporter.send(report);
+}

@@ -1,0 +1,119 @@
+//! Rust functions as jobs.
+
+use std::error::Error;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tidegate_core::{Report, RunId, Verdict};
+use tidegate_defs::{Json, Key, Time};
+use tokio_util::sync::CancellationToken;
+
+use super::{Task, Tools};
+
+/// What a handler knows of the attempt that it is running.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Attempt {
+    pub run: RunId,
+    /// Counted from 1.
+    pub number: u32,
+    /// Empty if the run has none.
+    pub key: Key,
+    pub scheduled_at: Time,
+    stop: CancellationToken,
+}
+
+impl Attempt {
+    /// Whether a cancel, a timeout or a shutdown has asked it to stop. The handler should then
+    /// return an error: `Ok` always means that the work is done. After the job's `stop_grace`, its
+    /// future is dropped.
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Waits until `is_stopping`.
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
+    }
+}
+
+/// Why a handler did not succeed. `?` turns any error into a `Retry`.
+#[derive(Debug)]
+pub enum Failure {
+    /// Try again after the backoff, if attempts are left.
+    Retry(String),
+    /// No attempt would do better.
+    Fatal(String),
+    /// Put the run off and close its key for this long, without using an attempt.
+    Defer(Duration),
+}
+
+impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Retry(with_causes(&*error.into()))
+    }
+}
+
+pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+pub(crate) type Handler =
+    Box<dyn Fn(Attempt, &Json) -> BoxFuture<'static, Result<Json, Failure>> + Send + Sync>;
+
+pub(crate) fn erase<Input, Output, Work>(
+    handler: impl Fn(Attempt, Input) -> Work + Send + Sync + 'static,
+) -> Handler
+where
+    Input: DeserializeOwned,
+    Output: Serialize,
+    Work: Future<Output = Result<Output, Failure>> + Send + 'static,
+{
+    Box::new(move |attempt, input| {
+        let work = input.to_value().map(|input| handler(attempt, input));
+        Box::pin(async move {
+            let work =
+                work.map_err(|error| Failure::Fatal(format!("the input does not fit the handler: {error}")))?;
+            let output = Json::from_value(&work.await?);
+            output.map_err(|error| {
+                Failure::Fatal(format!("the handler finished, but its output is unusable: {error}"))
+            })
+        })
+    })
+}
+
+pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
+    let attempt = Attempt {
+        run: task.token.run,
+        number: task.token.attempt,
+        key: task.key.clone(),
+        scheduled_at: task.material.scheduled_at,
+        stop: task.stop.clone(),
+    };
+    let mut work = tools.handlers[&task.job.name](attempt, &task.material.input);
+    let result = tokio::select! {
+        biased;
+        result = &mut work => result,
+        interrupted = task.interruption() => {
+            task.stop.cancel();
+            match tokio::time::timeout(task.job.terms.stop_grace, work).await {
+                Ok(Ok(output)) => Ok(output),
+                _ => return interrupted,
+            }
+        }
+    };
+    match result {
+        Ok(output) => Report {
+            output: Some(output).filter(|output| !output.is_null()),
+            ..task.report(Verdict::Succeeded)
+        },
+        // The handler saw the signal before this function did.
+        Err(_) if task.stop.is_cancelled() => task.interruption().await,
+        Err(Failure::Retry(message)) => task.report(Verdict::Retry).saying(message),
+        Err(Failure::Fatal(message)) => task.report(Verdict::Failed).saying(message),
+        Err(Failure::Defer(pause)) => task.report(Verdict::Deferred(Some(pause))),
+    }
+}

@@ -1,0 +1,157 @@
+//! `http` jobs.
+
+mod clients;
+mod sign;
+
+use std::time::{Duration, SystemTime};
+
+pub(crate) use clients::Clients;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::{Response, StatusCode};
+use secrecy::ExposeSecret;
+use serde::Serialize;
+use tidegate_core::{Report, Verdict};
+use tidegate_defs::{Address, FillError, Json, MAX_JSON_BYTES, Reach, Request, Text};
+
+use super::handler::with_causes;
+use super::output::Tail;
+use super::{Task, Tools, secret};
+
+/// Leaves room for the status beside the body.
+const MAX_BODY_BYTES: usize = MAX_JSON_BYTES - 64;
+const QUOTED_CHARS: usize = 300;
+
+#[derive(Serialize)]
+struct Output {
+    status: u16,
+    body: Option<Json>,
+}
+
+pub(super) async fn run(task: &Task, request: &Request, tools: &Tools) -> Report {
+    let call = match build(task, request, tools).await {
+        Ok(call) => call,
+        Err(report) => return report,
+    };
+    let mut interruption = std::pin::pin!(task.interruption());
+    let mut response = tokio::select! {
+        sent = call.send() => match sent {
+            Ok(response) => response,
+            Err(error) => return unanswered(task, request, error),
+        },
+        // Hanging up does not stop the other side.
+        report = &mut interruption => return Report { may_be_running: true, ..report },
+    };
+    // The status decides, even if the body then breaks off or never ends.
+    let mut body = Tail::new(MAX_BODY_BYTES);
+    let may_be_running = tokio::select! {
+        ended = read(&mut response, &mut body) => ended.is_err(),
+        _ = interruption => true,
+    };
+    Report { may_be_running, ..answered(task, request, &response, body.into_json()) }
+}
+
+async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest::RequestBuilder, Report> {
+    let context = task.context();
+    let unfit = |error: FillError| {
+        task.report(Verdict::Failed).saying(format!("the run no longer fits its job: {error}"))
+    };
+    // Someone can put a secret right before the next attempt.
+    let unready = |message: String| task.report(Verdict::Retry).saying(message);
+    let (url, reach) = match &request.address {
+        Address::Template(template) => template.fill(&context).map_err(unfit)?,
+        Address::Secret(secret) => {
+            let url = Address::parse_url(secret::read(secret).await.map_err(unready)?.expose_secret());
+            (
+                url.map_err(|problem| unready(format!("the URL in {} {problem}", secret.place)))?,
+                Reach::Anywhere,
+            )
+        }
+    };
+    let body = request.fill_body(&context).map_err(unfit)?;
+    let id = format!("{}-{}", tools.identity, task.token.run);
+    let mut headers = HeaderMap::new();
+    headers.insert("idempotency-key", id.parse().expect("an id is plain text"));
+    headers.extend(body.as_ref().map(|_| (CONTENT_TYPE, request.content_type.clone())));
+    for (name, value) in &request.headers {
+        let mut value = match value {
+            Text::Template(template) => {
+                HeaderValue::try_from(Request::fill_header(template, &context).map_err(unfit)?)
+            }
+            Text::Secret(secret) => secret::read(secret).await.map_err(unready)?.expose_secret().try_into(),
+        }
+        .map_err(|_| {
+            unready(format!("the value of the {name} header has a line break or a control character"))
+        })?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    if let Some(key) = &request.sign {
+        let signed = sign::headers(
+            &secret::read(key).await.map_err(unready)?,
+            &id,
+            body.as_deref().unwrap_or_default(),
+        );
+        headers.extend(
+            signed.ok_or_else(|| unready(format!("the signing key in {} is not base64", key.place)))?,
+        );
+    }
+    let call =
+        tools.clients.get(reach).map_err(unready)?.request(request.method.clone(), url).headers(headers);
+    Ok(match body {
+        Some(body) => call.body(body),
+        None => call,
+    })
+}
+
+async fn read(response: &mut Response, body: &mut Tail) -> reqwest::Result<()> {
+    while let Some(chunk) = response.chunk().await? {
+        body.push(&chunk);
+    }
+    Ok(())
+}
+
+fn unanswered(task: &Task, request: &Request, error: reqwest::Error) -> Report {
+    if let Some(refusal) = clients::refusal(&error) {
+        return task.report(Verdict::Failed).saying(refusal.to_string());
+    }
+    let verdict = if request.retry_network_errors { Verdict::Retry } else { Verdict::Failed };
+    let may_be_running = !error.is_connect();
+    // The rest of the URL may be a secret.
+    let host = error.url().and_then(|url| url.host_str()).unwrap_or("the server").to_owned();
+    let cause = error.without_url();
+    let cause = std::error::Error::source(&cause).map_or_else(|| cause.to_string(), with_causes);
+    Report { may_be_running, ..task.report(verdict).saying(format!("no answer from {host}: {cause}")) }
+}
+
+fn answered(task: &Task, request: &Request, response: &Response, body: Option<Json>) -> Report {
+    let (status, pause) = (response.status(), retry_after(response.headers()));
+    let verdict = match status {
+        _ if status.is_success() => Verdict::Succeeded,
+        StatusCode::TOO_MANY_REQUESTS => Verdict::Deferred(pause),
+        StatusCode::SERVICE_UNAVAILABLE if pause.is_some() => Verdict::Deferred(pause),
+        _ if request.retries_status(status.as_u16()) => Verdict::Retry,
+        _ => Verdict::Failed,
+    };
+    let message = (verdict != Verdict::Succeeded).then(|| match &body {
+        _ if response.headers().contains_key(LOCATION) => {
+            format!("HTTP {status}; redirects are not followed")
+        }
+        Some(body) => {
+            format!("HTTP {status}: {:.QUOTED_CHARS$}", body.to_value().unwrap_or_else(|_| body.to_string()))
+        }
+        None => format!("HTTP {status}"),
+    });
+    let output = |body| Json::from_value(&Output { status: status.as_u16(), body }).ok();
+    Report { output: output(body).or_else(|| output(None)), message, ..task.report(verdict) }
+}
+
+/// RFC 9110 allows seconds or a date. Some servers send a fraction.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(u32::MAX.into())).ok(),
+        Err(_) => {
+            Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+        }
+    }
+}

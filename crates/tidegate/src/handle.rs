@@ -1,0 +1,143 @@
+//! All that a caller can ask of a node. The HTTP API is a thin layer over this.
+
+mod actions;
+mod definitions;
+mod listing;
+mod logs;
+mod runs;
+mod status;
+mod tokens;
+mod work;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+pub use logs::LogReader;
+use tidegate_core::{Capacity, Now, Refusal, State, Turn};
+use tidegate_defs::{Name, Time};
+use tidegate_store::{Reader, StoreError};
+pub use tokens::token_hash;
+use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::engine::Published;
+use crate::inbox::{Inbox, Input, Reply, Shutdown, Write};
+
+/// The most runs, results or attempts in one call.
+pub const MAX_BATCH: usize = 10_000;
+/// Each query has a thread and a connection.
+const QUERIES_AT_ONCE: usize = 4;
+
+#[derive(Clone)]
+pub struct Handle {
+    shared: Arc<Shared>,
+    user: Name,
+}
+
+struct Shared {
+    inbox: Arc<Inbox>,
+    published: Arc<Published>,
+    reader: Box<dyn Reader>,
+    queries: Arc<Semaphore>,
+    capacity: Capacity,
+    started_at: Time,
+    draining: AtomicBool,
+    polls_made: AtomicU64,
+}
+
+impl Handle {
+    pub(crate) fn new(
+        inbox: Arc<Inbox>,
+        published: Arc<Published>,
+        reader: Box<dyn Reader>,
+        capacity: Capacity,
+    ) -> Self {
+        let shared = Shared {
+            inbox,
+            published,
+            reader,
+            queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
+            capacity,
+            started_at: Time::now(),
+            draining: AtomicBool::new(false),
+            polls_made: AtomicU64::new(0),
+        };
+        Self { shared: Arc::new(shared), user: Name::const_new("library") }
+    }
+
+    /// A handle whose submissions and actions are recorded as this user's.
+    pub fn as_user(&self, user: impl Into<Name>) -> Self {
+        Self { shared: self.shared.clone(), user: user.into() }
+    }
+
+    /// Why the node should get no new traffic, if it shouldn't.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        if self.shared.draining.load(Ordering::Relaxed) {
+            Some("the node is shutting down")
+        } else {
+            self.shared.published.store_is_failing().then_some("the store is failing")
+        }
+    }
+
+    /// Gives what is cancelled once the node has drained.
+    pub(crate) fn begin_shutdown(&self, stage: Shutdown) -> &CancellationToken {
+        self.shared.draining.store(true, Ordering::Relaxed);
+        self.shared.inbox.send(Input::Shutdown(stage));
+        &self.shared.published.drained
+    }
+
+    async fn ask<T>(&self, input: impl FnOnce(Reply<T>) -> Input) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.shared.inbox.send(input(reply));
+        answer.await.map_err(|_| Error::Stopped)?
+    }
+
+    /// Looks at the state between two turns.
+    async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut State, Now) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.ask(|reply| {
+            Input::Read(Box::new(move |state| drop(reply.send(state.map(|(state, now)| look(state, now))))))
+        })
+        .await
+    }
+
+    /// Makes a change in a turn, as this handle's user.
+    async fn change(
+        &self,
+        change: impl FnOnce(&mut Turn, &Name) -> Result<bool, Refusal> + Send + 'static,
+    ) -> Result<bool, Error> {
+        let user = self.user.clone();
+        self.ask(|reply| Input::Write(Write::Change(Box::new(move |turn| change(turn, &user)), reply))).await
+    }
+
+    async fn query<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&dyn Reader) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (shared, permit) = (self.shared.clone(), self.shared.queries.clone().acquire_owned().await);
+        let answer = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            query(&*shared.reader)
+        });
+        Ok(answer.await.map_err(|_| Error::Stopped)??)
+    }
+}
+
+fn check_count(what: &str, count: usize, most: usize) -> Result<usize, Error> {
+    if count > most {
+        Err(Error::invalid(format!("{what} is {count}, and the most is {most}")))
+    } else {
+        Ok(count)
+    }
+}
+
+/// Names of users and workers are shown in tables and logs.
+fn check_label(what: &str, label: &str) -> Result<Name, Error> {
+    if label.is_empty() || label.len() > 200 || label.contains(char::is_control) {
+        return Err(Error::invalid(format!("{what} must be 1 to 200 bytes, with no control characters")));
+    }
+    Ok(label.into())
+}

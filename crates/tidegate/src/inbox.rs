@@ -1,0 +1,147 @@
+//! Everything that reaches the engine comes through here, in order.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tidegate_core::{
+    Accepted, Action, Live, Now, PollId, Prepared, Refusal, Report, RunId, RunState, State, Token, Turn,
+};
+use tidegate_defs::{Name, Time};
+use tidegate_store::LogChunk;
+use tokio::sync::oneshot;
+
+use crate::Error;
+use crate::api::WorkReply;
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+pub(crate) type Read = Box<dyn FnOnce(Result<(&mut State, Now), Error>) + Send>;
+pub(crate) type Change = Box<dyn FnOnce(&mut Turn) -> Result<bool, Refusal> + Send>;
+
+pub(crate) enum Input {
+    Write(Write),
+    /// Runs between turns, so it sees only what is committed.
+    Read(Read),
+    /// Answered when the run has finished.
+    Watch(RunId, oneshot::Sender<()>),
+    /// The worker's call has gone away.
+    Withdraw(PollId),
+    Shutdown(Shutdown),
+}
+
+/// An input that needs a turn.
+pub(crate) enum Write {
+    Submit(Submit),
+    Report(Report),
+    Log(LogChunk),
+    Work(Box<WorkCall>),
+    Act(Box<Act>),
+    Change(Change, Reply<bool>),
+}
+
+/// Each stage includes those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Shutdown {
+    #[default]
+    No,
+    /// Start nothing more.
+    Drain,
+    /// Tell running attempts to stop.
+    Interrupt,
+    /// Close the store once they have.
+    Close,
+}
+
+pub(crate) struct Submit {
+    pub(crate) runs: Vec<Prepared>,
+    pub(crate) user: Name,
+    /// Whether the caller wants to know how its first run stands after the turn.
+    pub(crate) show: bool,
+    pub(crate) reply: Reply<Submitted>,
+}
+
+pub(crate) struct Submitted {
+    pub(crate) runs: Vec<Accepted>,
+    pub(crate) at: Time,
+    pub(crate) shown: Option<Box<Live>>,
+}
+
+pub(crate) struct Act {
+    pub(crate) action: Action,
+    pub(crate) runs: Vec<RunId>,
+    /// Runs that have left these states since they were chosen are left alone.
+    pub(crate) only: Vec<RunState>,
+    pub(crate) user: Name,
+    pub(crate) reply: Reply<Vec<Result<bool, Refusal>>>,
+}
+
+pub(crate) struct WorkCall {
+    pub(crate) id: PollId,
+    pub(crate) worker: Name,
+    pub(crate) jobs: Vec<Name>,
+    pub(crate) room: u32,
+    pub(crate) wait: Duration,
+    pub(crate) holding: Vec<Token>,
+    pub(crate) results: Vec<Report>,
+    pub(crate) answer: WorkReply,
+    pub(crate) reply: Reply<WorkReply>,
+}
+
+impl Write {
+    /// Roughly how many rows it adds to a turn.
+    pub(crate) fn weight(&self) -> usize {
+        const BYTES_PER_ROW: usize = 1024;
+        match self {
+            Self::Submit(submit) => {
+                submit.runs.iter().map(|run| 1 + run.submission.input.as_str().len() / BYTES_PER_ROW).sum()
+            }
+            Self::Log(chunk) => 1 + chunk.bytes.len() / BYTES_PER_ROW,
+            Self::Work(call) => 1 + call.results.len(),
+            Self::Act(act) => act.runs.len(),
+            Self::Report(_) | Self::Change(..) => 1,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    queue: Mutex<Queue>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    inputs: VecDeque<Input>,
+    closed: bool,
+}
+
+impl Inbox {
+    /// Once the engine has stopped, the input is dropped, which its caller sees as `Error::Stopped`.
+    pub(crate) fn send(&self, input: Input) {
+        let mut queue = self.queue.lock();
+        if !queue.closed {
+            queue.inputs.push_back(input);
+            drop(queue);
+            self.arrived.notify_one();
+        }
+    }
+
+    pub(crate) fn write(&self, write: Write) {
+        self.send(Input::Write(write));
+    }
+
+    /// Swaps the empty `into` for all that has arrived, waiting up to `patience` for something.
+    pub(crate) fn take(&self, into: &mut VecDeque<Input>, patience: Duration) {
+        let mut queue = self.queue.lock();
+        if queue.inputs.is_empty() && !patience.is_zero() {
+            self.arrived.wait_for(&mut queue, patience);
+        }
+        std::mem::swap(into, &mut queue.inputs);
+    }
+
+    pub(crate) fn close(&self) {
+        let left =
+            std::mem::replace(&mut *self.queue.lock(), Queue { inputs: VecDeque::new(), closed: true });
+        drop(left);
+    }
+}

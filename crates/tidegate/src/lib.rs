@@ -1,0 +1,57 @@
+//! Tidegate as a library: a durable queue with exact limits, inside your own program.
+//!
+//! ```
+//! use tidegate::{Attempt, Node, RunState, Sources, Submission};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let data = tempfile::tempdir()?;
+//! let node = Node::builder(data.path())
+//!     .definitions(Sources::text("[job.double]\nworker = true\nconcurrency = 4"))
+//!     .handler("double", |_: Attempt, number: u32| async move { Ok(number * 2) })
+//!     .start()
+//!     .await?;
+//!
+//! let id = node.submit(Submission::new("double", &21)?).await?;
+//! let run = node.wait(id, std::time::Duration::from_secs(30)).await?;
+//! assert_eq!((run.state, run.output.unwrap().as_str()), (RunState::Succeeded, "42"));
+//! node.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `builder`, `node` | Starting and stopping a node |
+//! | `handle` | All that a caller can ask of one |
+//! | [`api`] | The requests and views that the library, the server and the CLI share |
+//! | `inbox`, `engine` | The queue of inputs, and the thread that takes turns on them |
+//! | `execute` | Running attempts: handlers, HTTP calls and commands |
+//! | [`keeper`] | The small process that ends a command's process tree |
+
+pub mod api;
+mod builder;
+mod engine;
+mod error;
+mod execute;
+mod handle;
+mod inbox;
+pub mod keeper;
+mod node;
+
+pub use builder::Builder;
+pub use error::Error;
+pub use execute::{Attempt, Failure};
+pub use handle::{Handle, LogReader, MAX_BATCH, token_hash};
+pub use node::Node;
+pub use tidegate_core::{
+    Action, Counts, Credential, Outcome, Reason, ReasonCode, Refusal, Role, RunId, RunState, Submission,
+};
+pub use tidegate_defs as defs;
+pub use tidegate_defs::{Json, Name, Sources, Target, Time};
+pub use tidegate_store::StoreError;
+
+/// Bytes from the operating system's generator.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
+    bytes
+}
