@@ -69,7 +69,8 @@ impl Packed {
             _ if attempts == 0 => Status::Delayed,
             _ => Status::Retrying,
         };
-        Self { phase, not_before, attempts, used, status, ..self }
+        let expires_at = if phase == Phase::Blocking { Time::NEVER } else { self.expires_at };
+        Self { phase, not_before, expires_at, attempts, used, status, ..self }
     }
 
     pub(crate) fn position(&self, run: RunId) -> Position {

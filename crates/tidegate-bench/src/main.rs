@@ -1,0 +1,93 @@
+//! Tidegate's benchmarks. Every scenario uses the public interfaces and the default settings, apart
+//! from the number of slots, and counts a run as finished only when the store says so.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `scenario` | The scenarios and their sizes |
+//! | `library`, `remote`, `footprint` | Measuring through the library, through HTTP, and at rest |
+//! | `rig`, `client` | A node in a scratch folder, and a lean HTTP client |
+
+mod client;
+mod footprint;
+mod library;
+mod remote;
+mod rig;
+mod scenario;
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use comfy_table::{Table, presets};
+use scenario::Scenario;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+struct Arguments {
+    /// By default, all of them
+    scenarios: Vec<Scenario>,
+    /// How many times to run each
+    #[arg(long, default_value_t = 3)]
+    repeat: usize,
+    /// Multiplies the number of runs
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Measure the first scenario once, in this process, and print the figure
+    #[arg(long)]
+    once: bool,
+    /// Be the client process of the first scenario
+    #[arg(long, hide = true)]
+    client_of: Option<std::net::SocketAddr>,
+}
+
+fn main() -> Result<()> {
+    tidegate::keeper::enter();
+    let Arguments { scenarios, repeat, scale, once, client_of } = Arguments::parse();
+    let scenarios = if scenarios.is_empty() { Scenario::value_variants().into() } else { scenarios };
+    if let Some(server) = client_of {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        println!("{}", runtime.block_on(remote::be_client(scenarios[0], scale, server))?);
+    } else if once {
+        let measured = tokio::runtime::Runtime::new()?
+            .block_on(async { tokio::spawn(scenarios[0].measure(scale)).await });
+        println!("{}", measured??);
+    } else {
+        println!("{}", compare(&scenarios, repeat, scale)?);
+    }
+    Ok(())
+}
+
+/// Each measurement has a process of its own, so that none inherits another's memory.
+fn compare(scenarios: &[Scenario], repeat: usize, scale: f64) -> Result<Table> {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(["Scenario", "Median", "Range", "Unit"]);
+    for scenario in scenarios {
+        let measure = |_| {
+            figure_of(this_program(*scenario, scale)?.arg("--once")).with_context(|| scenario.to_string())
+        };
+        let mut figures: Vec<f64> = (0..repeat.max(1)).map(measure).collect::<Result<_>>()?;
+        figures.sort_by(f64::total_cmp);
+        let [low, median, high] = [0, figures.len() / 2, figures.len() - 1].map(|at| round(figures[at]));
+        eprintln!("{scenario}: {median} {}", scenario.unit());
+        table.add_row([scenario.to_string(), median, format!("{low} to {high}"), scenario.unit().into()]);
+    }
+    Ok(table)
+}
+
+fn this_program(scenario: Scenario, scale: f64) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([scenario.to_string(), "--scale".into(), scale.to_string()]);
+    Ok(command)
+}
+
+fn figure_of(command: &mut Command) -> Result<f64> {
+    let output = command.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the measurement failed");
+    Ok(String::from_utf8(output.stdout)?.trim().parse()?)
+}
+
+fn round(figure: f64) -> String {
+    if figure < 100.0 { format!("{figure:.2}") } else { format!("{figure:.0}") }
+}

@@ -1,0 +1,98 @@
+//! What is measured.
+
+use anyhow::Result;
+
+use crate::library::{self, Shape};
+use crate::{footprint, remote};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Scenario {
+    /// A backlog drained by a Rust handler that does nothing
+    Drain,
+    /// The same, by workers in another process over HTTP
+    DrainHttp,
+    /// The same, under `concurrency = 64`
+    Limited,
+    /// The same, over 1,000 ordered keys
+    Ordered,
+    /// Batches of 1,000, one at a time
+    Bulk,
+    BulkHttp,
+    /// 64 callers, each waiting for its own acknowledgement
+    Single,
+    SingleHttp,
+    /// From another process's submission to the handler's start, one run at a time
+    Latency,
+    /// `drain`, with a million more runs waiting behind it
+    DrainMillion,
+    /// `drain`, beside a million keys that are blocked
+    DrainBlockedKeys,
+    /// `drain`, over 10,000 jobs on one gate
+    DrainManyJobs,
+    /// `drain`, with inputs of 10 kB
+    DrainLarge,
+    /// `drain`, with a different output for each run
+    DrainOutputs,
+    /// `command` jobs that run `true`
+    Commands,
+    /// `http` jobs against a backend that answers at once
+    Calls,
+    /// Memory for each of a million waiting runs
+    Memory,
+    /// The same, with each run under an ordered key of its own
+    MemoryKeyed,
+    /// A restart with a million runs waiting
+    Load,
+    IdleMemory,
+    IdleCpu,
+}
+
+impl Scenario {
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Latency => "ms",
+            Self::Memory | Self::MemoryKeyed => "bytes a run",
+            Self::IdleMemory => "MB",
+            Self::IdleCpu => "% of a core",
+            _ => "runs a second",
+        }
+    }
+
+    pub fn runs(self, scale: f64) -> u64 {
+        let usual = match self {
+            Self::Latency => 500,
+            Self::Commands => 2000,
+            Self::DrainLarge | Self::Calls => 50_000,
+            Self::Memory | Self::MemoryKeyed | Self::Load => 1_000_000,
+            _ => 200_000,
+        };
+        (f64::from(usual) * scale).ceil() as u64
+    }
+
+    pub async fn measure(self, scale: f64) -> Result<f64> {
+        let (runs, million, plain) = (self.runs(scale), (1e6 * scale) as u64, Shape::default());
+        match self {
+            Self::Drain => library::drain(runs, plain).await,
+            Self::Limited => library::drain(runs, Shape { limit: Some(64), ..plain }).await,
+            Self::Ordered => library::drain(runs, Shape { keys: Some(1000), ..plain }).await,
+            Self::DrainMillion => library::drain(runs, Shape { behind: million, ..plain }).await,
+            Self::DrainBlockedKeys => library::drain(runs, Shape { blocked_keys: million, ..plain }).await,
+            Self::DrainManyJobs => library::drain(runs, Shape { jobs: 10_000, ..plain }).await,
+            Self::DrainLarge => library::drain(runs, Shape { padding: 10_000, ..plain }).await,
+            Self::DrainOutputs => library::drain(runs, Shape { outputs: true, ..plain }).await,
+            Self::Bulk => library::bulk(runs).await,
+            Self::Single => library::single(runs).await,
+            Self::Commands => library::built_in(runs, "command = ['true']").await,
+            Self::Calls => library::calls(runs).await,
+            Self::DrainHttp | Self::BulkHttp | Self::SingleHttp | Self::Latency => {
+                remote::measure(self, scale).await
+            }
+            Self::Memory => footprint::memory(runs, false).await,
+            Self::MemoryKeyed => footprint::memory(runs, true).await,
+            Self::Load => footprint::load(runs).await,
+            Self::IdleMemory => footprint::idle(scale).await.map(|(megabytes, _)| megabytes),
+            Self::IdleCpu => footprint::idle(scale).await.map(|(_, percent)| percent),
+        }
+    }
+}

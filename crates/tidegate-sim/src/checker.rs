@@ -1,0 +1,163 @@
+//! Tidegate's promises. This keeps a ledger of its own, searches it by brute force, and shares no
+//! logic with the core.
+
+mod admission;
+mod ledger;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use tidegate_core::{Accepted, Action, Refusal, Report, RunId, RunState, Submission, Token};
+
+use crate::Micros;
+use crate::rules::{Job, Kind, Rules};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Promise {
+    /// An acknowledged run ends once, in a state that it earned, and within its attempts.
+    OneEnd,
+    Limit,
+    Rate,
+    Order,
+    Priority,
+    /// A run that could start does.
+    Wake,
+    /// Every run that waits can say why.
+    Why,
+    /// Each tick makes one run.
+    Tick,
+    OneState,
+    Progress,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    pub detail: String,
+}
+
+impl Violation {
+    pub(crate) fn new(promise: Promise, detail: impl Into<String>) -> Self {
+        Self { promise, detail: detail.into() }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:?}: {}", self.promise, self.detail)
+    }
+}
+
+fn ensure(holds: bool, promise: Promise, detail: impl FnOnce() -> String) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(Violation::new(promise, detail())) }
+}
+
+/// An input of a committed turn, with the node's answer.
+pub(crate) enum Asked {
+    Act(Action, Vec<RunId>),
+    Submit(Vec<Submission>, Result<Vec<Accepted>, Refusal>),
+    Pause(String, bool),
+    Resume(String, bool),
+    Define(Rules),
+    Report(Report, bool),
+}
+
+#[derive(Debug)]
+struct Run {
+    job: String,
+    key: String,
+    input: String,
+    priority: u8,
+    cost: u32,
+    /// In true time.
+    became_due: Micros,
+    /// On the wall clock.
+    not_before: Micros,
+    /// It has been due, so a clock set back does not make it wait again.
+    was_due: bool,
+    expires_at: Micros,
+    held: bool,
+    cancel_asked: bool,
+    attempts_used: u32,
+    attempt: Option<Attempt>,
+    ended: Option<RunState>,
+    /// It failed under a gate that blocks on failure, and nobody has dealt with it.
+    blocks: bool,
+}
+
+#[derive(Debug)]
+struct Attempt {
+    token: Token,
+    job: Job,
+    /// What its holder said, if the node took it.
+    report: Option<Report>,
+    node_died: bool,
+}
+
+/// A start, as rates see it.
+struct Taken {
+    at: Micros,
+    key: String,
+    cost: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Checker {
+    slots: usize,
+    command_slots: usize,
+    rules: Rules,
+    runs: BTreeMap<RunId, Run>,
+    idempotency: BTreeMap<(String, String), RunId>,
+    paused: BTreeSet<String>,
+    /// By gate and perhaps key, until when.
+    closed: BTreeMap<(String, Option<String>), Micros>,
+    /// The job, key and gates of work that the node still counts, and until when.
+    lingering: BTreeMap<Token, (String, String, Vec<String>, Micros)>,
+    /// By gate, since the rules last changed.
+    taken: BTreeMap<String, Vec<Taken>>,
+    rules_changed_at: Micros,
+    /// The last tick of each job's schedule.
+    ticks: BTreeMap<String, Micros>,
+}
+
+impl Checker {
+    pub(crate) fn new(slots: usize, command_slots: usize) -> Self {
+        Self { slots, command_slots, ..Self::default() }
+    }
+
+    pub(crate) fn all_runs(&self) -> Vec<RunId> {
+        self.runs.keys().copied().collect()
+    }
+
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = RunId> + use<> {
+        self.runs
+            .iter()
+            .filter(|(_, run)| run.ended.is_none())
+            .map(|(id, _)| *id)
+            .collect::<Vec<_>>()
+            .into_iter()
+    }
+
+    pub(crate) fn gate_names(&self) -> Vec<String> {
+        self.rules.gates.keys().cloned().collect()
+    }
+
+    pub(crate) fn paused(&self) -> impl Iterator<Item = &String> {
+        self.paused.iter()
+    }
+
+    pub(crate) fn job(&self, name: &str) -> &Job {
+        &self.rules.jobs[name]
+    }
+
+    pub(crate) fn node_restarted(&mut self) {
+        for attempt in self.runs.values_mut().filter_map(|run| run.attempt.as_mut()) {
+            attempt.node_died |= attempt.job.kind != Kind::Remote;
+        }
+    }
+
+    /// Ticks may then repeat or be left out, by the rule for a clock that is corrected.
+    pub(crate) fn clock_was_set(&mut self) {
+        self.ticks.clear();
+    }
+}

@@ -1,0 +1,183 @@
+//! Nothing starts that shouldn't, and nothing waits that needn't.
+
+use tidegate_core::{Now, ReasonCode, RunId, Start, State};
+
+use super::{Attempt, Checker, Promise, Run, Taken, Violation, ensure};
+use crate::backend::Backend;
+use crate::rules::{Gate, Kind, MAX_COST};
+use crate::{MILLISECOND, Micros, SECOND};
+
+/// More than a rate can have left unpaid when the rules change.
+const MOST_INHERITED: u32 = 10;
+
+impl Checker {
+    pub(crate) fn check_start(
+        &mut self,
+        start: &Start,
+        backend: &Backend,
+        now: Now,
+    ) -> Result<(), Violation> {
+        let (id, at) = (start.token.run, now.steady.0);
+        let run = &self.runs[&id];
+        let is_due = run.was_due || run.not_before <= now.wall.0;
+        let may = run.ended.is_none()
+            && run.attempt.is_none()
+            && !run.held
+            && is_due
+            && now.wall.0 < run.expires_at;
+        ensure(may, Promise::OneEnd, || format!("run {id} started as {run:?}"))?;
+        for (name, gate) in self.rules.gates_of(&run.job) {
+            let running: Vec<_> = backend
+                .running(at)
+                .filter(|work| work.job.gates.contains(name))
+                .map(|work| &work.key)
+                .collect();
+            let with_key = running.iter().filter(|key| ***key == run.key).count();
+            ensure(has_room(gate, running.len(), with_key), Promise::Limit, || {
+                format!("run {id} joined {running:?} in {name}: {gate:?}")
+            })?;
+            ensure(!self.is_shut(name, run, at), Promise::Limit, || {
+                format!("run {id} started while {name} was shut")
+            })?;
+            let ahead = self.ahead_of(id, name, gate);
+            ensure(ahead.is_none(), Promise::Order, || format!("run {id} went before {ahead:?} in {name}"))?;
+            ensure(self.within_rates(name, gate, run, run.cost, at, 0), Promise::Rate, || {
+                format!("run {id} passed a rate of {name}: {gate:?}")
+            })?;
+        }
+        let job = self.job(&run.job).clone();
+        ensure(self.has_slot(job.kind), Promise::Limit, || format!("run {id} started with no free slot"))?;
+        let better = self
+            .runs
+            .iter()
+            .find(|(other, each)| each.priority > run.priority && self.could_start(**other, now));
+        ensure(better.is_none(), Promise::Priority, || format!("run {id} went before {better:?}"))?;
+
+        for name in &job.gates {
+            self.taken.entry(name.clone()).or_default().push(Taken {
+                at,
+                key: run.key.clone(),
+                cost: run.cost,
+            });
+        }
+        let attempt = Attempt { token: start.token, job, report: None, node_died: false };
+        self.runs.get_mut(&id).expect("just read").attempt = Some(attempt);
+        Ok(())
+    }
+
+    /// For a node that has no turn to take.
+    pub(crate) fn check_rest(&mut self, state: &mut State, now: Now) -> Result<(), Violation> {
+        for (id, run) in self.runs.iter().filter(|(_, run)| run.ended.is_none() && run.attempt.is_none()) {
+            ensure(!self.could_start(*id, now), Promise::Wake, || {
+                format!("run {id} could start: {run:?}; {:?}", state.why(*id, now))
+            })?;
+            ensure(now.wall.0 < run.expires_at, Promise::Wake, || format!("run {id} should have expired"))?;
+            // Asking every run each time would take most of the simulation's time.
+            if (id.0 as Micros + now.steady.0) % 8 == 0 {
+                let reasons = state.why(*id, now);
+                let behind_cost = self.rules.gates_of(&run.job).any(|(_, gate)| gate.cost_rate.is_some());
+                let explained = reasons.iter().any(|reason| reason.code != ReasonCode::Queued || behind_cost);
+                ensure(explained, Promise::Why, || format!("run {id} waits for no reason: {run:?}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// True only if that is certain.
+    fn could_start(&self, id: RunId, now: Now) -> bool {
+        let (run, at) = (&self.runs[&id], now.steady.0);
+        let is_due =
+            run.ended.is_none() && run.attempt.is_none() && !run.held && run.not_before <= now.wall.0;
+        let Some(job) = self.rules.jobs.get(&run.job).filter(|_| is_due && now.wall.0 < run.expires_at)
+        else {
+            return false;
+        };
+        let is_open = |(name, gate): (&String, &Gate)| {
+            if self.is_shut(name, run, at) {
+                return false;
+            }
+            let held = self.counted_in(name);
+            has_room(gate, held.len(), held.iter().filter(|key| ***key == run.key).count())
+                // A costlier run may be waiting for its turn.
+                && self.within_rates(name, gate, run, MAX_COST, at - MILLISECOND, MOST_INHERITED)
+                && self.ahead_of(id, name, gate).is_none()
+        };
+        job.kind != Kind::Remote && self.has_slot(job.kind) && self.rules.gates_of(&run.job).all(is_open)
+    }
+
+    /// The keys of all that the node is entitled to count in a gate.
+    fn counted_in(&self, gate: &String) -> Vec<&String> {
+        let in_flight =
+            self.runs.values().filter_map(|run| Some((&run.job, &run.key, &run.attempt.as_ref()?.job.gates)));
+        let all = in_flight.chain(self.lingering.values().map(|(job, key, gates, _)| (job, key, gates)));
+        all.filter(|(job, _, gates)| gates.contains(gate) || self.rules.passes(job, gate))
+            .map(|(_, key, _)| key)
+            .collect()
+    }
+
+    fn has_slot(&self, kind: Kind) -> bool {
+        let count = |wanted: &[Kind]| {
+            self.runs
+                .values()
+                .flat_map(|run| &run.attempt)
+                .filter(|each| wanted.contains(&each.job.kind))
+                .count()
+        };
+        kind == Kind::Remote
+            || count(&[Kind::Handler, Kind::Http, Kind::Command]) < self.slots
+                && (kind != Kind::Command || count(&[Kind::Command]) < self.command_slots)
+    }
+
+    fn is_shut(&self, gate: &String, run: &Run, at: Micros) -> bool {
+        let closes = |((name, key), until): (&(String, Option<String>), &Micros)| {
+            name == gate && key.as_ref().is_none_or(|key| *key == run.key) && *until > at
+        };
+        self.paused.contains(gate) || self.closed.iter().any(closes)
+    }
+
+    fn ahead_of(&self, id: RunId, name: &String, gate: &Gate) -> Option<RunId> {
+        let run = Some(&self.runs[&id]).filter(|_| gate.ordered)?;
+        let in_line = |other: &Run| other.ended.is_none() || other.blocks && !gate.continues;
+        let mut earlier =
+            self.runs.iter().filter(|(other, each)| (each.became_due, **other) < (run.became_due, id));
+        earlier
+            .find(|(_, other)| in_line(other) && other.key == run.key && self.rules.passes(&other.job, name))
+            .map(|(id, _)| *id)
+    }
+
+    /// Whether every span that ends with this start would hold at most rate × span + burst.
+    fn within_rates(
+        &self,
+        name: &String,
+        gate: &Gate,
+        run: &Run,
+        cost: u32,
+        at: Micros,
+        inherited: u32,
+    ) -> bool {
+        let burst = gate.burst.unwrap_or(1);
+        let cost_burst = if gate.rate.or(gate.key_rate).is_some() { 1 } else { burst };
+        let holds = |rate: Option<u32>, burst: u32, first: u32, amount: &dyn Fn(&Taken) -> u32| {
+            let Some(rate) = rate else { return true };
+            // A cost over the burst is taken from an empty bucket, and paid off afterwards.
+            let mut sum = Micros::from(first.min(burst));
+            let earlier =
+                self.taken.get(name).into_iter().flatten().rev().map(|taken| (taken.at, amount(taken)));
+            earlier.chain([(self.rules_changed_at, inherited)]).filter(|(_, amount)| *amount > 0).all(
+                |(since, amount)| {
+                    sum += Micros::from(amount);
+                    (sum - Micros::from(burst)) * SECOND <= Micros::from(rate) * (at - since)
+                },
+            )
+        };
+        holds(gate.rate, burst, 1, &|_| 1)
+            && holds(gate.key_rate, burst, 1, &|taken| u32::from(taken.key == run.key))
+            && holds(gate.cost_rate, cost_burst, cost, &|taken| taken.cost)
+    }
+}
+
+fn has_room(gate: &Gate, in_use: usize, with_key: usize) -> bool {
+    gate.concurrency.is_none_or(|limit| in_use < limit)
+        && gate.key_concurrency.is_none_or(|limit| with_key < limit)
+        && !(gate.ordered && with_key > 0)
+}

@@ -1,0 +1,48 @@
+//! The simulation passes, and its checker can fail.
+
+use std::ops::Range;
+
+use tidegate_sim::{Promise, Sabotage, simulate};
+
+fn pass(seeds: Range<u64>) {
+    let (count, mut starts, mut faults) = (seeds.end - seeds.start, 0, 0);
+    for seed in seeds {
+        let tally = simulate(seed, None).unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
+        (starts, faults) = (starts + tally.starts, faults + tally.faults);
+    }
+    assert!(
+        starts > 50 * count && faults > 2 * count,
+        "the histories are too tame: {starts} starts, {faults} faults"
+    );
+}
+
+#[test]
+fn the_first_500_seeds_keep_every_promise() {
+    pass(0..500);
+}
+
+#[test]
+fn the_next_500_seeds_keep_every_promise() {
+    pass(500..1000);
+}
+
+#[test]
+fn a_seed_replays_its_history() {
+    for seed in 0..10 {
+        assert_eq!(simulate(seed, None).unwrap(), simulate(seed, None).unwrap());
+    }
+}
+
+#[test]
+fn the_checker_notices_each_sabotage() {
+    for (sabotage, promise) in [
+        (Sabotage::Concurrency, Promise::Limit),
+        (Sabotage::Rate, Promise::Rate),
+        (Sabotage::Order, Promise::Order),
+        (Sabotage::Wake, Promise::Wake),
+    ] {
+        let caught = (0..40)
+            .filter(|seed| simulate(*seed, Some(sabotage)).is_err_and(|found| found.promise == promise));
+        assert!(caught.count() >= 10, "{sabotage:?} goes unnoticed");
+    }
+}
