@@ -7,8 +7,8 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use tidegate::Time;
 use tidegate::defs::show_duration;
+use tidegate::{RunState, Time};
 
 const CELL_CHARS: usize = 70;
 
@@ -63,6 +63,12 @@ pub fn relative(time: Time) -> String {
 pub fn moment(time: Time) -> String {
     let local = time.timestamp().to_zoned_datetime(jiff::tz::TimeZone::system());
     format!("{} ({})", local.strftime("%Y-%m-%d %H:%M:%S %Z"), relative(time))
+}
+
+/// "is waiting", "has failed".
+pub fn predicate(state: RunState) -> String {
+    let has = matches!(state, RunState::Succeeded | RunState::Failed | RunState::Expired);
+    format!("{} {state}", if has { "has" } else { "is" })
 }
 
 pub fn count(count: impl TryInto<u64> + Display + Copy, noun: &str) -> String {

@@ -1,6 +1,6 @@
 //! A turn's facts, folded into sets of rows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidegate_core::{
@@ -14,6 +14,14 @@ pub const LOG_BYTES: usize = 1 << 20;
 
 /// History is indexed by blocks of this many ids, so that finishing a run updates no index.
 pub(crate) const BLOCK: u64 = 256;
+
+/// Two bits of a block's filter of the jobs that it has. They are stored, so this can never change.
+pub(crate) fn job_bits(job: &str) -> i64 {
+    let hash = job
+        .bytes()
+        .fold(0u64, |hash, byte| (hash.rotate_left(5) ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    1 << (hash >> 58) | 1 << (hash >> 52 & 63)
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogChunk {
@@ -31,6 +39,30 @@ pub(crate) struct Finish<'a> {
     pub(crate) attempts: u32,
     pub(crate) blocks: bool,
     pub(crate) ending: Option<&'a Ending>,
+}
+
+impl Finish<'_> {
+    /// Whether the two add the same columns to their runs.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let columns = |&Self { state, attempts, ending, .. }| {
+            let attempt = ending.map(|Ending { grant, outcome, output, message }| {
+                (grant.started.wall, &grant.node_name, &grant.worker, outcome, output, message)
+            });
+            (state, attempts, attempt)
+        };
+        columns(self) == columns(other)
+    }
+}
+
+/// Cuts sorted items into stretches of consecutive ids that are `alike`, each with its first and
+/// last id. One statement over a stretch is much cheaper than one for each row.
+pub(crate) fn stretches<T>(
+    items: &[T],
+    id: impl Fn(&T) -> RunId + Copy,
+    alike: impl Fn(&T, &T) -> bool,
+) -> impl Iterator<Item = (u64, u64, &T)> {
+    let stretches = items.chunk_by(move |left, right| id(left).0 + 1 == id(right).0 && alike(left, right));
+    stretches.map(move |stretch| (id(&stretch[0]).0, id(&stretch[stretch.len() - 1]).0, &stretch[0]))
 }
 
 /// The sets are written in the order of these fields, which is the only order in which one turn
@@ -51,8 +83,8 @@ pub struct Batch<'a> {
     /// `None` removes.
     pub(crate) records: BTreeMap<RecordId, Option<&'a Record>>,
     pub(crate) totals: BTreeMap<(&'a str, RunState), i64>,
-    /// The blocks that have gained a finished run.
-    pub(crate) blocks: BTreeSet<(RunState, u64, &'a str)>,
+    /// The blocks that have gained a finished run, with the `job_bits` of those runs.
+    pub(crate) blocks: BTreeMap<(RunState, u64), i64>,
     pub(crate) logs: &'a [LogChunk],
 }
 
@@ -70,7 +102,7 @@ impl<'a> Batch<'a> {
             closed_turns: &decided.closed_turns,
             records: BTreeMap::new(),
             totals: BTreeMap::new(),
-            blocks: BTreeSet::new(),
+            blocks: BTreeMap::new(),
             logs,
         };
         decided.facts.iter().for_each(|fact| batch.fold(fact));
@@ -107,7 +139,7 @@ impl<'a> Batch<'a> {
 
     fn enter_history(&mut self, run: RunId, job: &'a str, state: RunState) {
         *self.totals.entry((job, state)).or_default() += 1;
-        self.blocks.insert((state, run.0 / BLOCK, job));
+        *self.blocks.entry((state, run.0 / BLOCK)).or_default() |= job_bits(job);
     }
 
     /// Whether no table changes.

@@ -14,7 +14,7 @@ use tidegate_store::{Sqlite, SqliteReader, Store};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Engine, Published};
-use crate::execute::{Executor, Handler, Tools, erase};
+use crate::execute::{Clients, Executor, Handler, Tools, erase};
 use crate::inbox::Inbox;
 use crate::{Attempt, Error, Failure, Handle, Node, keeper, random_bytes};
 
@@ -127,7 +127,7 @@ impl Builder {
         let executor = Executor::new(Tools {
             inbox: inbox.clone(),
             handlers,
-            clients: Default::default(),
+            clients: Clients::new(capacity.runs_http),
             keepers_lock,
             identity,
         });

@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 pub use handler::{Attempt, Failure};
 pub(crate) use handler::{Handler, erase};
 use hashbrown::HashMap;
+pub(crate) use http::Clients;
 use tidegate_core::{Report, Start, Token, Verdict};
 use tidegate_defs::{Context, Job, Key, Name, Work};
 use tidegate_store::Material;
@@ -26,7 +27,7 @@ use crate::inbox::{Inbox, Write};
 pub(crate) struct Tools {
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) handlers: HashMap<Name, Handler>,
-    pub(crate) clients: http::Clients,
+    pub(crate) clients: Clients,
     /// Keepers hold this file's lock while they have processes.
     pub(crate) keepers_lock: PathBuf,
     /// Names the store, so that idempotency keys differ between stores.

@@ -87,16 +87,8 @@ impl One {
     pub async fn why(self, options: &Options) -> Result<()> {
         let why: Why = options.client()?.get(&["runs", &self.run.to_string(), "why"]).await?;
         options.report(&why, |Why { state, reasons }| {
-            let verb = if matches!(state, RunState::Succeeded | RunState::Failed | RunState::Expired) {
-                "has"
-            } else {
-                "is"
-            };
-            say(format_args!(
-                "Run {} {verb} {state}{}",
-                self.run,
-                if reasons.is_empty() { '.' } else { ':' }
-            ))?;
+            let end = if reasons.is_empty() { '.' } else { ':' };
+            say(format_args!("Run {} {}{end}", self.run, output::predicate(*state)))?;
             reasons.iter().try_for_each(|reason| say(format_args!("  {}", harmless(&reason.message))))
         })
     }

@@ -13,7 +13,7 @@ use tidegate::{Json, Name, RunId, RunState, Submission, Time};
 
 use super::Options;
 use crate::client::Client;
-use crate::output::{harmless, moment, note, say};
+use crate::output::{harmless, moment, note, predicate, say};
 
 #[derive(Args)]
 pub struct Submit {
@@ -65,8 +65,9 @@ impl Submit {
         match (run.state, run.error) {
             (RunState::Succeeded, _) => Ok(()),
             (state, error) => bail!(
-                "run {} is {state}{}",
+                "run {} {}{}",
                 run.id,
+                predicate(state),
                 error.map(|error| format!(": {error}")).unwrap_or_default()
             ),
         }

@@ -33,6 +33,16 @@ fn the_input_is_posted_with_a_stable_idempotency_key() {
 }
 
 #[test]
+fn plain_http_works_on_a_machine_with_no_certificates() {
+    let backend = Backend::start(|_| Reply::Status(200));
+    let mut server = Server::new(&format!("[job.a]\nhttp = {{ url = '{}' }}\nattempts = 1", backend.url));
+    server.env = vec![("SSL_CERT_FILE", "/dev/null".into())];
+    server.up();
+    has(server.read("server.log"), "https calls will fail");
+    assert_eq!(server.finished(server.submit("a", json!({})))["state"], "succeeded");
+}
+
+#[test]
 fn templates_fill_each_part_as_data() {
     let backend = Backend::start(|_| Reply::Status(200));
     let server = serve(

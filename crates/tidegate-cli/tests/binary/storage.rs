@@ -28,6 +28,17 @@ fn retention_takes_old_history_and_keeps_failures() {
 }
 
 #[test]
+fn retention_leaves_a_failure_that_blocks_a_key() {
+    let server = Server::start(
+        "retention = { failed = '0s' }\n[job.a]\ncommand = ['false']\nordered = true\n[job.b]\ncommand = ['false']",
+    );
+    server.finished(server.submit("a", json!({})));
+    server.submit("b", json!({}));
+    until("retention", || (server.get("/v1/runs?job=b")["runs"] == json!([])).then_some(()));
+    assert_eq!(server.cli(&["discard", "--job", "a"]), "Discarded 1 run.");
+}
+
+#[test]
 fn a_reader_that_holds_an_old_snapshot_stops_nothing() {
     let server = Server::start("[job.a]\ncommand = ['true']");
     let reader = rusqlite::Connection::open(server.path(".tidegate/tidegate.db")).unwrap();

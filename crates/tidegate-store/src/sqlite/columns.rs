@@ -42,14 +42,3 @@ impl Columns for Row<'_> {
         Ok(self.get::<_, Option<i64>>(index)?.map(Time))
     }
 }
-
-/// Cuts sorted items into stretches of consecutive ids that are `alike`. One statement over a
-/// stretch is much cheaper than one for each row.
-pub(super) fn stretches<T>(
-    items: &[T],
-    id: impl Fn(&T) -> RunId + Copy,
-    alike: impl Fn(&T, &T) -> bool,
-) -> impl Iterator<Item = (u64, u64, &T)> {
-    let stretches = items.chunk_by(move |left, right| id(left).0 + 1 == id(right).0 && alike(left, right));
-    stretches.map(move |stretch| (id(&stretch[0]).0, id(&stretch[stretch.len() - 1]).0, &stretch[0]))
-}

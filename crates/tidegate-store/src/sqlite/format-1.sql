@@ -84,13 +84,14 @@ CREATE TABLE attempts (
     PRIMARY KEY (run, number)
 ) WITHOUT ROWID;
 
--- Which blocks of 256 ids have history of a state and job, and from when retention must look there.
+-- Which blocks of 256 ids have history of a state: a filter of their jobs, and the time from which
+-- retention must look there.
 CREATE TABLE blocks (
     state TEXT NOT NULL,
     block INTEGER NOT NULL,
-    job TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
     oldest INTEGER NOT NULL,
-    PRIMARY KEY (state, block, job)
+    PRIMARY KEY (state, block)
 ) WITHOUT ROWID;
 CREATE INDEX blocks_by_age ON blocks (state, oldest);
 

@@ -6,8 +6,8 @@ use tidegate_core::{
 };
 use tidegate_defs::Time;
 
-use super::columns::{Columns, stretches};
-use crate::batch::decode_record;
+use super::columns::Columns;
+use crate::batch::{decode_record, stretches};
 use crate::{Fetched, Material, Needs, StoreError, starts};
 
 const LIVE: &str =

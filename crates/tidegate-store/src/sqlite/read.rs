@@ -9,7 +9,7 @@ use tidegate_core::{Filter, RunId, RunState, Scan};
 use tidegate_defs::{Json, Time};
 
 use super::columns::Columns;
-use crate::batch::BLOCK;
+use crate::batch::{BLOCK, job_bits};
 use crate::{AttemptRow, LogChunk, Reader, RunRow, StoreError, Total};
 
 const IDLE_CONNECTIONS: usize = 4;
@@ -79,13 +79,16 @@ impl Reader for SqliteReader {
         let order = if newest_first { "DESC" } else { "ASC" };
         self.read(|connection| {
             let mut blocks_of = connection.prepare_cached(&format!(
-                "SELECT DISTINCT block FROM blocks WHERE state = ?1 AND block BETWEEN ?2 AND ?3
-                AND (?4 IS NULL OR job = ?4) AND (?4 IS NULL OR (SELECT count FROM totals WHERE job = ?4 AND state = ?1) > 0)
+                "SELECT block FROM blocks WHERE state = ?1 AND block BETWEEN ?2 AND ?3 AND jobs & ?5 = ?5
+                AND (?4 IS NULL OR (SELECT count FROM totals WHERE job = ?4 AND state = ?1) > 0)
                 ORDER BY block {order} LIMIT {BLOCKS_PER_STEP}"
             ))?;
             let mut blocks: Vec<u64> = Vec::new();
             for state in RunState::FINAL.into_iter().filter(|state| filter.admits(*state)) {
-                let found = blocks_of.query_map((<&str>::from(state), first / BLOCK, last / BLOCK, job), |row| row.get(0))?;
+                let found = blocks_of.query_map(
+                    (<&str>::from(state), first / BLOCK, last / BLOCK, job, job.map_or(0, job_bits)),
+                    |row| row.get(0),
+                )?;
                 blocks.extend(found.collect::<Result<Vec<u64>>>()?);
             }
             blocks.sort_by(|left, right| if newest_first { right.cmp(left) } else { left.cmp(right) });
@@ -105,7 +108,10 @@ impl Reader for SqliteReader {
                     }
                 }
                 if index + 1 == BLOCKS_PER_STEP {
-                    return Ok(Scan { found, stopped_at: Some(RunId(if newest_first { low } else { high })) });
+                    return Ok(Scan {
+                        found,
+                        stopped_at: Some(RunId(if newest_first { low } else { high })),
+                    });
                 }
             }
             Ok(Scan { found, stopped_at: None })

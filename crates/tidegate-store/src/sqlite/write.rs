@@ -1,14 +1,11 @@
 //! Writing a batch. `OR FAIL` spares SQLite a journal for each statement: any error rolls back the
 //! whole turn.
 
-use std::sync::Arc;
-
 use rusqlite::{Connection, Result, params};
 use tidegate_core::{Head, Progress, RunId, Ticket};
 use tidegate_defs::{Json, Time};
 
-use super::columns::stretches;
-use crate::batch::{Finish, encode_record};
+use crate::batch::{Finish, encode_record, stretches};
 use crate::{Batch, LOG_BYTES, starts};
 
 pub(super) fn write(connection: &Connection, batch: &Batch) -> Result<()> {
@@ -117,17 +114,6 @@ fn update(connection: &Connection, batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-fn ended_alike(left: &Finish, right: &Finish) -> bool {
-    let endings_alike = match (left.ending, right.ending) {
-        (Some(a), Some(b)) => {
-            Arc::ptr_eq(&a.grant, &b.grant)
-                && (a.outcome, &a.message, &a.output) == (b.outcome, &b.message, &b.output)
-        }
-        (a, b) => a.is_none() && b.is_none(),
-    };
-    endings_alike && (left.state, left.attempts) == (right.state, right.attempts)
-}
-
 fn finish(connection: &Connection, batch: &Batch) -> Result<()> {
     if batch.finished.is_empty() {
         return Ok(());
@@ -138,7 +124,7 @@ fn finish(connection: &Connection, batch: &Batch) -> Result<()> {
         FROM live WHERE id BETWEEN ? AND ?",
     )?;
     for (first, last, Finish { state, attempts, ending, .. }) in
-        stretches(&batch.finished, |each| each.run, ended_alike)
+        stretches(&batch.finished, |each| each.run, Finish::is_like)
     {
         copy.execute(params![
             attempts,
@@ -181,10 +167,11 @@ fn index(connection: &Connection, batch: &Batch) -> Result<()> {
     }
     let mut block = connection.prepare_cached(
         "INSERT OR FAIL INTO blocks VALUES (?, ?, ?, ?)
-        ON CONFLICT DO UPDATE SET oldest = excluded.oldest WHERE excluded.oldest < oldest",
+        ON CONFLICT DO UPDATE SET jobs = jobs | excluded.jobs, oldest = min(oldest, excluded.oldest)
+        WHERE jobs | excluded.jobs <> jobs OR excluded.oldest < oldest",
     )?;
-    for (state, number, job) in &batch.blocks {
-        block.execute((<&str>::from(state), number, job, batch.head.now.wall.0))?;
+    for ((state, number), jobs) in &batch.blocks {
+        block.execute((<&str>::from(state), number, jobs, batch.head.now.wall.0))?;
     }
     batch
         .totals
@@ -192,7 +179,7 @@ fn index(connection: &Connection, batch: &Batch) -> Result<()> {
         .try_for_each(|((job, state), change)| add_to_total(connection, job, state.into(), *change))
 }
 
-pub(super) fn add_to_total(connection: &Connection, job: &str, state: &str, change: i64) -> Result<()> {
+fn add_to_total(connection: &Connection, job: &str, state: &str, change: i64) -> Result<()> {
     let sql = "INSERT OR FAIL INTO totals VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count";
     connection.prepare_cached(sql)?.execute((job, state, change)).map(drop)
 }

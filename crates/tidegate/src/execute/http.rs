@@ -6,7 +6,7 @@ mod sign;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use clients::Clients;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
 use secrecy::ExposeSecret;
 use serde::Serialize;
@@ -95,8 +95,7 @@ async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest:
             signed.ok_or_else(|| unready(format!("the signing key in {} is not base64", key.place)))?,
         );
     }
-    let call =
-        tools.clients.get(reach).map_err(unready)?.request(request.method.clone(), url).headers(headers);
+    let call = tools.clients.get(reach).request(request.method.clone(), url).headers(headers);
     Ok(match body {
         Some(body) => call.body(body),
         None => call,
@@ -133,7 +132,7 @@ fn answered(task: &Task, request: &Request, response: &Response, body: Option<Js
         _ => Verdict::Failed,
     };
     let message = (verdict != Verdict::Succeeded).then(|| match &body {
-        _ if response.headers().contains_key(LOCATION) => {
+        _ if status.is_redirection() => {
             format!("HTTP {status}; redirects are not followed")
         }
         Some(body) => {

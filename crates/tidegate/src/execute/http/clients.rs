@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::net::SocketAddr;
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use reqwest::Client;
@@ -16,34 +16,49 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// server closes can't be told from one that it is working on, and would linger.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// Built on first use, since loading the system's certificates takes time and memory.
-#[derive(Default)]
 pub(crate) struct Clients {
-    anywhere: OnceLock<Result<Client, String>>,
+    anywhere: LazyLock<Client>,
     /// Its own pool, so that it never reuses a connection that the other made.
-    public_only: OnceLock<Result<Client, String>>,
+    public_only: LazyLock<Client>,
 }
 
 impl Clients {
-    pub(super) fn get(&self, reach: Reach) -> Result<&Client, String> {
-        let cell = if reach == Reach::Anywhere { &self.anywhere } else { &self.public_only };
-        cell.get_or_init(|| build(reach)).as_ref().map_err(Clone::clone)
+    /// Loading the system's certificates takes a while. Left to the first call, it would bunch
+    /// starts that a rate had spaced.
+    pub(crate) fn new(will_be_used: bool) -> Self {
+        let clients = Self {
+            anywhere: LazyLock::new(|| build(Reach::Anywhere)),
+            public_only: LazyLock::new(|| build(Reach::PublicOnly)),
+        };
+        if will_be_used {
+            [Reach::Anywhere, Reach::PublicOnly].iter().for_each(|reach| _ = clients.get(*reach));
+        }
+        clients
+    }
+
+    pub(super) fn get(&self, reach: Reach) -> &Client {
+        if reach == Reach::Anywhere { &self.anywhere } else { &self.public_only }
     }
 }
 
-fn build(reach: Reach) -> Result<Client, String> {
-    let builder = Client::builder()
-        .user_agent(concat!("tidegate/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .connect_timeout(CONNECT_TIMEOUT);
-    let builder = match reach {
-        Reach::Anywhere => builder,
-        // A proxy would resolve the name itself, out of the guard's sight.
-        Reach::PublicOnly => builder.no_proxy().dns_resolver(PublicResolver),
+fn build(reach: Reach) -> Client {
+    let builder = || {
+        let builder = Client::builder()
+            .user_agent(concat!("tidegate/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .connect_timeout(CONNECT_TIMEOUT);
+        match reach {
+            Reach::Anywhere => builder,
+            // A proxy would resolve the name itself, out of the guard's sight.
+            Reach::PublicOnly => builder.no_proxy().dns_resolver(PublicResolver),
+        }
     };
-    builder.build().map_err(|error| format!("can't set up HTTP: {}", with_causes(&error)))
+    builder().build().unwrap_or_else(|error| {
+        tracing::warn!("https calls will fail, since no certificate is trusted: {}", with_causes(&error));
+        builder().tls_certs_only([]).build().expect("only the system's certificates can fail to load")
+    })
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,20 @@
+# Sourced by the other scripts, to find or install the programs that they need.
+
+missing=()
+
+# need PROGRAM PACKAGE: notes the Debian package if the program is absent.
+need() {
+  command -v "$1" >/dev/null || missing+=("$2")
+}
+
+install_needs() {
+  command -v cargo >/dev/null || { echo "Install Rust first: https://rustup.rs" >&2; exit 1; }
+  [ ${#missing[@]} -gt 0 ] || return 0
+  command -v apt-get >/dev/null || { echo "Install these first: ${missing[*]}" >&2; exit 1; }
+  echo "Installing ${missing[*]}" >&2
+  local as_root=()
+  [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+  missing=()
+}
