@@ -4,7 +4,8 @@ missing=()
 
 # need PROGRAM PACKAGE: notes the Debian package if the program is absent.
 need() {
-  command -v "$1" >/dev/null || missing+=("$2")
+  # Debian keeps the servers' programs off the PATH.
+  command -v "$1" >/dev/null || [ -x "/usr/sbin/$1" ] || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null || missing+=("$2")
 }
 
 install_needs() {

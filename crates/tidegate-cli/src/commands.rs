@@ -1,6 +1,7 @@
 //! The commands, and the options that they share.
 
 mod actions;
+mod backup;
 mod definitions;
 mod next;
 mod runs;
@@ -77,7 +78,15 @@ enum Command {
     Submit(submit::Submit),
     /// Show the nodes, jobs and gates
     #[command(after_help = "Example:\n  tidegate status")]
-    Status,
+    Status(status::Show),
+    /// Write a running server's domain to a SQLite file
+    #[command(after_help = "Example:\n  tidegate backup tonight.db")]
+    Backup(backup::Backup),
+    /// Copy a backup or a SQLite store into PostgreSQL
+    #[command(
+        after_help = "Example:\n  tidegate restore .tidegate/tidegate.db --store postgres://tidegate@db/jobs"
+    )]
+    Restore(backup::Restore),
     /// List runs, newest first
     #[command(after_help = "Example:\n  tidegate runs --job sync --state failed")]
     Runs(runs::List),
@@ -105,7 +114,7 @@ enum Command {
     /// Give up failed runs, which frees their keys
     #[command(after_help = "Example:\n  tidegate discard 7")]
     Discard(actions::Runs),
-    /// Start nothing more through a job or gate
+    /// Start nothing more through a job or gate, or on a node
     #[command(after_help = "Example:\n  tidegate pause gate/erp")]
     Pause(actions::Switch),
     /// Undo a pause
@@ -138,7 +147,9 @@ impl Command {
             Self::Serve(serve) => serve.run(options).await,
             Self::Apply(apply) => apply.run(options).await,
             Self::Submit(submit) => submit.run(options).await,
-            Self::Status => status::run(options).await,
+            Self::Status(show) => show.run(options).await,
+            Self::Backup(backup) => backup.run(options).await,
+            Self::Restore(restore) => restore.run().await,
             Self::Runs(list) => list.run(options).await,
             Self::Show(one) => one.show(options).await,
             Self::Logs(logs) => logs.run(options).await,

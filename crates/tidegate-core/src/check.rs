@@ -7,7 +7,7 @@ use tidegate_defs::{Rate, Work};
 
 use crate::ids::{GateId, JobId};
 use crate::queues::Scope;
-use crate::state::{Packed, State};
+use crate::state::{Packed, Reserved, State};
 use crate::{Measure, PollId, RunId, Steady};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,8 +19,13 @@ pub(crate) enum Block {
     Undefined,
     NoTaker,
     Draining,
+    CutOff,
+    Recovering,
+    NodePaused,
     Slots,
     CommandSlots,
+    /// Another node has fewer commands.
+    OverShare,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +46,11 @@ pub(crate) enum Rule {
     Behind {
         head: RunId,
     },
+    /// The last slot is left to another node.
+    Reserved {
+        job: JobId,
+        until: Steady,
+    },
     /// The run is first in line, but an attempt with its key is in flight or lingering.
     LineBusy,
 }
@@ -48,7 +58,7 @@ pub(crate) enum Rule {
 impl Rule {
     pub(crate) fn until(self) -> Option<Steady> {
         match self {
-            Self::Deferred { until } => Some(until),
+            Self::Deferred { until } | Self::Reserved { until, .. } => Some(until),
             Self::Rate { until, .. } => until,
             _ => None,
         }
@@ -60,9 +70,14 @@ impl Block {
     pub(crate) fn scope(self, job: JobId) -> Scope {
         match self {
             Self::Gate(gate, _) | Self::Key(gate, _) => Scope::Gate(gate),
-            Self::Undefined | Self::NoTaker | Self::Draining => Scope::Job(job),
+            Self::Undefined
+            | Self::NoTaker
+            | Self::Draining
+            | Self::CutOff
+            | Self::Recovering
+            | Self::NodePaused => Scope::Job(job),
             Self::Slots => Scope::Slots,
-            Self::CommandSlots => Scope::CommandSlots,
+            Self::CommandSlots | Self::OverShare => Scope::CommandSlots,
         }
     }
 }
@@ -95,22 +110,17 @@ impl State {
     }
 
     pub(crate) fn taker(&self, job: JobId) -> Result<Taker, Block> {
-        let (host, capacity) = (&self.host, &self.host.capacity);
+        let host = &self.host;
         let work = &self.catalog[job].definition.as_ref().ok_or(Block::Undefined)?.work;
-        let runs_here = match work {
-            Work::Command(_) => capacity.runs_commands,
-            Work::Http(_) => capacity.runs_http,
-            Work::Worker => host.handlers.contains(&job),
-        };
-        if host.draining {
-            Err(Block::Draining)
-        } else if runs_here && host.has_slot() {
-            let full = matches!(work, Work::Command(_)) && host.command_slots_used >= capacity.command_slots;
-            if full { Err(Block::CommandSlots) } else { Ok(Taker::Node) }
-        } else if let Some(poll) = host.poll_for(job).filter(|_| matches!(work, Work::Worker)) {
-            Ok(Taker::Poll(poll))
-        } else {
-            Err(if runs_here { Block::Slots } else { Block::NoTaker })
+        match self.obstacle(&host.own, job, work) {
+            _ if self.recovery.is_some() => Err(Block::Recovering),
+            _ if host.draining => Err(Block::Draining),
+            _ if host.cut_off => Err(Block::CutOff),
+            None if matches!(work, Work::Command(_)) && self.is_over_its_share(job) => Err(Block::OverShare),
+            None => Ok(Taker::Node),
+            Some(obstacle) => {
+                host.poll_for(job).filter(|_| matches!(work, Work::Worker)).map(Taker::Poll).ok_or(obstacle)
+            }
         }
     }
 
@@ -129,6 +139,11 @@ impl State {
         }
         if let Some(limit) = gate.limits.concurrency.filter(|limit| gate.in_use >= *limit) {
             found(Rule::Full { in_use: gate.in_use, limit })?;
+        } else if let Some(Reserved { job, priority, until }) = gate.reserved
+            && (job != ticket.job && priority >= ticket.priority && until > self.now.steady)
+            && gate.limits.concurrency == Some(gate.in_use + 1)
+        {
+            found(Rule::Reserved { job, until })?;
         }
         self.check_rates(id, ticket, false, found)
     }

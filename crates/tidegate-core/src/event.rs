@@ -25,6 +25,12 @@ pub enum EventKind {
     KeyBlocked,
     #[strum(to_string = "schedule.skipped")]
     ScheduleSkipped,
+    #[strum(to_string = "schedule.blocked")]
+    ScheduleBlocked,
+    #[strum(to_string = "node.lost")]
+    NodeLost,
+    #[strum(to_string = "store.failover")]
+    Failover,
     #[strum(to_string = "operator.{0}")]
     Operator(&'static str),
 }

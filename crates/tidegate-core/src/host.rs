@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
 use tidegate_defs::Name;
 
-use crate::NodeId;
 use crate::ids::JobId;
+use crate::peers::Abilities;
+use crate::{NodeId, Peer};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub node: NodeId,
     pub name: Name,
@@ -31,40 +32,37 @@ struct Poll {
     worker: Name,
     jobs: Vec<JobId>,
     room: u32,
+    /// The sizes of the inputs that it has been given.
+    given: u32,
 }
+
+/// 16 MiB of inputs, in the units of a ticket's size.
+const LARGEST_ANSWER: u32 = 2048;
 
 #[derive(Debug)]
 pub(crate) struct Host {
-    pub(crate) capacity: Capacity,
-    pub(crate) handlers: HashSet<JobId>,
+    pub(crate) own: Abilities,
+    pub(crate) peers: Vec<Abilities>,
+    pub(crate) known_peers: Vec<Peer>,
     pub(crate) draining: bool,
-    pub(crate) slots_used: u32,
-    pub(crate) command_slots_used: u32,
+    /// Its heartbeats are not getting through, so it would have to stop what it started.
+    pub(crate) cut_off: bool,
     polls: BTreeMap<PollId, Poll>,
     polls_by_job: BTreeSet<(JobId, PollId)>,
 }
 
 impl Host {
-    pub(crate) fn new(capacity: Capacity, handlers: HashSet<JobId>) -> Self {
-        let (polls, polls_by_job) = Default::default();
-        Self {
-            capacity,
-            handlers,
-            draining: false,
-            slots_used: 0,
-            command_slots_used: 0,
-            polls,
-            polls_by_job,
-        }
+    pub(crate) fn new(own: Abilities) -> Self {
+        let (peers, known_peers, polls, polls_by_job) = Default::default();
+        Self { own, peers, known_peers, draining: false, cut_off: false, polls, polls_by_job }
     }
 
-    pub(crate) fn has_slot(&self) -> bool {
-        self.slots_used < self.capacity.slots
+    pub(crate) fn has_polls(&self) -> bool {
+        !self.polls.is_empty()
     }
 
-    /// False when no run of any job could start here.
-    pub(crate) fn has_demand(&self) -> bool {
-        !self.draining && (self.has_slot() || !self.polls.is_empty())
+    pub(crate) fn polled_jobs(&self) -> BTreeSet<JobId> {
+        self.polls_by_job.iter().map(|(job, _)| *job).collect()
     }
 
     pub(crate) fn poll_for(&self, job: JobId) -> Option<PollId> {
@@ -77,7 +75,7 @@ impl Host {
 
     pub(crate) fn open_poll(&mut self, id: PollId, worker: Name, jobs: Vec<JobId>, room: u32) {
         self.polls_by_job.extend(jobs.iter().map(|job| (*job, id)));
-        self.polls.insert(id, Poll { worker, jobs, room });
+        self.polls.insert(id, Poll { worker, jobs, room, given: 0 });
     }
 
     pub(crate) fn close_poll(&mut self, id: PollId) {
@@ -86,10 +84,11 @@ impl Host {
         }
     }
 
-    pub(crate) fn give_to(&mut self, id: PollId) {
+    pub(crate) fn give_to(&mut self, id: PollId, size: u8) {
         let poll = self.polls.get_mut(&id).expect("only an open poll is offered work");
         poll.room -= 1;
-        if poll.room == 0 {
+        poll.given += u32::from(size);
+        if poll.room == 0 || poll.given >= LARGEST_ANSWER {
             self.close_poll(id);
         }
     }

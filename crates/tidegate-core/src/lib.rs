@@ -9,7 +9,7 @@
 //! | `run`, `attempt`, `record`, `fact`, `event` | What is decided and stored |
 //! | `clock`, `meter`, `collections` | Building blocks |
 //! | `state` | The domain in memory, and the one `apply` that changes it |
-//! | `queues`, `host` | This node's own view: what to try next, and who can take it |
+//! | `queues`, `host`, `peers` | This node's own view: what to try next, and who can take it |
 //! | `check` | The reasons against starting a run |
 //! | `turn` | The rules: submissions, results, operators' actions, ticks, admission |
 //! | `why`, `view` | Answers about the state |
@@ -23,6 +23,7 @@ mod fact;
 mod host;
 mod ids;
 mod meter;
+mod peers;
 mod queues;
 mod record;
 mod refusal;
@@ -38,13 +39,14 @@ pub use event::{Event, EventKind};
 pub use fact::{Fact, Head, Payload};
 pub use host::{Capacity, PollId};
 pub use meter::Bucket;
+pub use peers::Peer;
 pub use record::{Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, Versioned};
 pub use refusal::Refusal;
 pub use run::{Phase, Progress, RunId, RunState, Ticket};
 pub use state::State;
 pub use turn::{
-    Accepted, Action, Decided, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Start,
-    Submission, Turn,
+    Accepted, Action, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared,
+    Start, Submission, Turn,
 };
 pub use view::{Counts, Filter, GateUse, InFlight, Live, Scan};
 pub use why::{Reason, ReasonCode};

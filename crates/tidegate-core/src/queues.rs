@@ -78,7 +78,7 @@ pub(crate) struct Queues {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Candidate {
     pub(crate) run: RunId,
-    flow: FlowId,
+    pub(crate) flow: FlowId,
     key: KeyId,
 }
 
@@ -131,10 +131,16 @@ impl Queues {
         } else {
             self.flow(flow).rotation.push_back(key);
         }
+        self.count_turn(flow);
+    }
+
+    /// Ranks a flow behind the others of its priority.
+    pub(crate) fn count_turn(&mut self, flow: FlowId) {
+        let place = self.flow(flow).place;
         self.shift(flow, Place::Idle);
         self.starts += 1;
         self.flow(flow).last_start = self.starts;
-        self.activate(flow);
+        if let Place::Parked(_) = place { self.shift(flow, place) } else { self.activate(flow) }
     }
 
     pub(crate) fn park_flow(&mut self, candidate: Candidate, scope: Scope) {
@@ -168,6 +174,14 @@ impl Queues {
             if matches!(place, Some(Place::Parked(Scope::Job(_) | Scope::Slots))) {
                 self.shift(flow, Place::Ready { woken_by: None });
             }
+        }
+    }
+
+    /// Wakes every flow that waits for a node or a worker.
+    pub(crate) fn wake_takers(&mut self) {
+        let parked = self.parked_flows.extract_if(Scope::Job(JobId(0)).., |_, _| true);
+        for (.., flow) in parked.flat_map(|(_, flows)| flows).collect::<Vec<_>>() {
+            self.shift(flow, Place::Ready { woken_by: None });
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tidegate_defs::{Definitions, Key, Name, Target, Time};
 
-use crate::{Bucket, Steady, Token};
+use crate::{Bucket, NodeId, Steady, Token};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +19,8 @@ pub enum Record {
     /// By job and schedule.
     Cursor(Name, String, Cursor),
     Credential(Arc<Credential>),
+    /// After a failover: the nodes that have not declared their attempts yet.
+    Recovery(Vec<NodeId>),
 }
 
 #[derive(
@@ -33,6 +35,7 @@ pub enum RecordId {
     Linger(Token),
     Cursor(Name, String),
     Credential(Name),
+    Recovery,
 }
 
 impl Record {
@@ -45,6 +48,7 @@ impl Record {
             Self::Linger(token, _) => RecordId::Linger(*token),
             Self::Cursor(job, schedule, _) => RecordId::Cursor(job.clone(), schedule.clone()),
             Self::Credential(credential) => RecordId::Credential(credential.id.clone()),
+            Self::Recovery(_) => RecordId::Recovery,
         }
     }
 }
@@ -57,7 +61,7 @@ impl RecordId {
     /// Unique within the kind, since names have no spaces.
     pub fn name(&self) -> String {
         match self {
-            Self::Definitions => String::new(),
+            Self::Definitions | Self::Recovery => String::new(),
             Self::Pause(target) | Self::Closure(target, None) => target.to_string(),
             Self::Closure(target, Some(key)) => format!("{target} {key}"),
             Self::Meter(MeterId { target, measure: Measure::Starts }) => format!("{target} starts"),
@@ -76,6 +80,8 @@ impl RecordId {
 pub struct Versioned {
     pub version: u64,
     pub definitions: Definitions,
+    /// The fingerprints of the latest versions before this one.
+    pub earlier: Vec<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -74,10 +74,18 @@ pub struct Ticket {
     pub key: Key,
     pub priority: u8,
     pub cost: u32,
+    /// Of its input, in whole units of 8 KiB.
+    pub size: u8,
     /// When it became due. With the id, this is its place in every line.
     pub order: Steady,
     pub expires_at: Time,
     pub progress: Progress,
+}
+
+impl Ticket {
+    pub fn size_of(input_bytes: usize) -> u8 {
+        (input_bytes >> 13).try_into().unwrap_or(u8::MAX)
+    }
 }
 
 /// The part of a ticket that changes.
@@ -101,4 +109,6 @@ pub enum Phase {
     Cancelling = 2,
     /// Failed, and kept at the head of its ordered lines.
     Blocking = 3,
+    /// Put off at the backend's request, which a resume overrides.
+    Deferred = 4,
 }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use catalog::Catalog;
+pub(crate) use catalog::{Catalog, Reserved};
 pub(crate) use holds::{Attempt, Lingering};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -21,8 +21,11 @@ use tidegate_defs::{Name, Time};
 use crate::collections::{Keys, Paged, Table, Timers};
 use crate::host::Host;
 use crate::ids::{GateId, JobId, KeyId};
+use crate::peers::{Abilities, Load};
 use crate::queues::{Queues, Scope};
-use crate::{Capacity, Credential, Fact, Head, Now, PollId, RecordId, RunId, Steady, Token, Versioned};
+use crate::{
+    Capacity, Credential, Fact, Head, NodeId, Now, Peer, PollId, RecordId, RunId, Steady, Token, Versioned,
+};
 
 #[derive(Debug)]
 pub struct State {
@@ -40,6 +43,10 @@ pub struct State {
     pub(crate) lingers: Table<Token, Lingering>,
     /// How many attempts of each turn are in flight, since a turn's starts are stored together.
     pub(crate) open_turns: Table<u64, u32>,
+
+    pub(crate) loads: Table<NodeId, Load>,
+    /// After a failover, the nodes that have not declared their attempts yet.
+    pub(crate) recovery: Option<Vec<NodeId>>,
 
     // The rest is this node's own.
     pub(crate) host: Host,
@@ -76,7 +83,7 @@ impl State {
     /// An empty domain. `restore` fills it from the store.
     pub fn new(head: Head, now: Now, capacity: Capacity, seed: [u8; 32]) -> Self {
         let mut catalog = Catalog::default();
-        let handlers = capacity.handlers.iter().map(|job| catalog.intern_job(job)).collect();
+        let own = Abilities::new(&Peer { capacity, polled: Vec::new() }, &mut catalog);
         Self {
             head,
             now,
@@ -90,7 +97,9 @@ impl State {
             attempts: Table::default(),
             lingers: Table::default(),
             open_turns: Table::default(),
-            host: Host::new(capacity, handlers),
+            loads: Table::default(),
+            recovery: None,
+            host: Host::new(own),
             queues: Queues::default(),
             alarms: Alarms::default(),
             outbox: Outbox::default(),
@@ -107,9 +116,39 @@ impl State {
     /// Applies a turn that another node took.
     pub fn follow(&mut self, head: Head, facts: &[Fact]) {
         self.set_clock(Now { wall: head.now.wall, steady: head.now.steady.max(self.now.steady) });
-        facts.iter().for_each(|fact| self.apply(fact));
+        for fact in facts {
+            match fact {
+                Fact::Started { token, .. } => self.note_start_elsewhere(token.run),
+                // This node was counted as lost, and what it still runs is no longer its own.
+                Fact::Finished { run, .. } | Fact::Updated { run, .. } => {
+                    let own = self.attempts.get(run).filter(|attempt| self.is_here(&attempt.grant));
+                    self.outbox.stops.extend(own.map(|attempt| attempt.token));
+                }
+                _ => {}
+            }
+            self.apply(fact);
+        }
         self.outbox.closed_turns.clear();
         self.head = head;
+    }
+
+    /// The attempts whose holders are to be told to stop, since the last turn or the last call.
+    pub fn take_stops(&mut self) -> Vec<Token> {
+        std::mem::take(&mut self.outbox.stops)
+    }
+
+    /// False when no run of any job could start here.
+    pub(crate) fn has_demand(&self) -> bool {
+        let has_slot = self.load_of(self.host.own.capacity.node).slots < self.host.own.capacity.slots;
+        !self.host.draining
+            && !self.host.cut_off
+            && self.recovery.is_none()
+            && (has_slot || self.host.has_polls())
+    }
+
+    /// While its heartbeats are not getting through, a node starts nothing.
+    pub fn set_cut_off(&mut self, cut_off: bool) {
+        self.host.cut_off = cut_off;
     }
 
     pub fn head(&self) -> Head {
@@ -126,7 +165,7 @@ impl State {
 
     /// How long until a turn has something to do with no new input.
     pub fn next_turn(&self, now: Now) -> Option<Duration> {
-        if self.queues.has_ready() && self.host.has_demand() {
+        if self.queues.has_ready() && self.has_demand() {
             return Some(Duration::ZERO);
         }
         let Alarms { due, expiries, ticks, flows, lanes, leases, records, stalled: _ } = &self.alarms;

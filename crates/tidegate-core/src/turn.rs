@@ -8,6 +8,8 @@ mod admit;
 mod alarms;
 mod configure;
 mod leases;
+mod mailed;
+mod nodes;
 mod results;
 mod submit;
 mod ticks;
@@ -15,6 +17,7 @@ mod ticks;
 use std::sync::Arc;
 
 pub use actions::{Action, Finished};
+pub use leases::ENDLESS_LEASE;
 pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Submission};
 pub(crate) use ticks::CLOCK_CORRECTION;
 use tidegate_defs::{Job, Key, Name, Target};
@@ -44,7 +47,7 @@ pub struct Decided {
     pub events: Vec<Event>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Start {
     pub token: Token,
     pub job: Arc<Job>,
@@ -57,6 +60,13 @@ impl State {
     pub fn turn(&mut self, now: Now) -> Turn<'_> {
         self.set_clock(now);
         Turn { state: self, facts: Vec::new(), events: Vec::new() }
+    }
+
+    /// Does all that decides nothing, and says whether a turn would decide something. A node that
+    /// shares its store asks this first, so as not to take the lock in vain.
+    pub fn wants_turn(&mut self, now: Now) -> bool {
+        let mut turn = self.turn(now);
+        turn.ring_own_alarms() || turn.next_startable(&mut STEPS_PER_TURN.clone()).is_some()
     }
 }
 

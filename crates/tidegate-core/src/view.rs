@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_defs::{Key, Name, Target, TargetKind, Time};
 
 use crate::state::{Packed, Status};
-use crate::{Cursor, Grant, Pause, RunId, RunState, State, Ticket, Token};
+use crate::{Cursor, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Token};
 
 /// How many tickets one call looks at, so that a search delays no turn for long.
 const MAX_SCANNED: usize = 100_000;
@@ -121,8 +121,17 @@ impl State {
         attempt.and_then(|attempt| attempt.stop_at()).is_some_and(|at| at <= self.now.steady)
     }
 
-    pub fn slots_in_use(&self) -> u32 {
-        self.host.slots_used
+    pub fn slots_in_use(&self, node: NodeId) -> u32 {
+        self.load_of(node).slots
+    }
+
+    pub fn pause_of(&self, target: &Target) -> Option<&Pause> {
+        self.catalog[self.catalog.find_gate(target)?].pause.as_ref()
+    }
+
+    /// The jobs that remote workers are waiting for on this node.
+    pub fn polled_jobs(&self) -> Vec<Name> {
+        self.host.polled_jobs().into_iter().map(|job| self.catalog[job].name.clone()).collect()
     }
 
     /// Jobs that are defined or have runs, with their unfinished runs counted.
@@ -150,7 +159,7 @@ impl State {
     pub fn gate_use(&self, target: &Target) -> Option<GateUse> {
         let exists = match target.kind {
             TargetKind::Job => self.counts(&target.name).is_some(),
-            TargetKind::Gate => self.definitions.definitions.limits(target).is_some(),
+            TargetKind::Gate | TargetKind::Node => self.definitions.definitions.limits(target).is_some(),
         };
         let gate = &self.catalog[self.catalog.find_gate(target).filter(|_| exists)?];
         Some(GateUse {

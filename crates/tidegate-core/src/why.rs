@@ -7,6 +7,7 @@ use tidegate_defs::{Time, show_duration};
 
 use crate::check::{Block, Rule};
 use crate::ids::{GateId, KeyId};
+use crate::peers::Abilities;
 use crate::state::{Packed, Status};
 use crate::{Now, RunId, State, Steady};
 
@@ -42,6 +43,8 @@ pub enum ReasonCode {
     Slots,
     CommandSlots,
     Draining,
+    CutOff,
+    Recovering,
     /// Nothing is against the run itself, but others have their turn first.
     Queued,
 }
@@ -54,7 +57,7 @@ impl State {
         let Some(ticket) = self.tickets.get(run).filter(pending) else { return Vec::new() };
         let mut reasons = self.own_reasons(run, ticket);
         let _ = self.check(run, ticket, |block| {
-            reasons.push(self.explain(block, ticket));
+            self.explain(block, ticket, &mut reasons);
             ControlFlow::<()>::Continue(())
         });
         if reasons.is_empty() {
@@ -102,37 +105,74 @@ impl State {
         reasons
     }
 
-    fn explain(&self, block: Block, ticket: &Packed) -> Reason {
-        let (job, host) = (&self.catalog[ticket.job], &self.host);
-        let (name, node) = (&job.name, &host.capacity.name);
+    fn explain(&self, block: Block, ticket: &Packed, reasons: &mut Vec<Reason>) {
+        let job = &self.catalog[ticket.job];
+        let name = &job.name;
         let of_job = |code, message| Reason { code, subject: format!("job/{name}"), message, until: None };
-        let of_node = |code, message| Reason { code, subject: format!("node/{node}"), message, until: None };
         match block {
-            Block::Gate(gate, rule) => self.explain_rule(gate, None, rule, ticket),
-            Block::Key(gate, rule) => self.explain_rule(gate, Some(ticket.key), rule, ticket),
-            Block::Undefined => of_job(ReasonCode::Undefined, format!("job {name} is no longer defined")),
-            Block::NoTaker => of_job(
-                ReasonCode::NoWorker,
-                match job.count(Status::Running) {
-                    0 => format!("no worker or node is asking for job {name}"),
-                    running => format!(
-                        "the workers of job {name} are busy: {running} running, and none asks for more"
-                    ),
-                },
-            ),
-            Block::Draining => of_node(ReasonCode::Draining, format!("node {node} is shutting down")),
-            Block::Slots => {
-                let (used, slots) = (host.slots_used, host.capacity.slots);
-                of_node(ReasonCode::Slots, format!("node {node} is full: {used} of {slots} slots in use"))
+            Block::Gate(gate, rule) => reasons.push(self.explain_rule(gate, None, rule, ticket)),
+            Block::Key(gate, rule) => reasons.push(self.explain_rule(gate, Some(ticket.key), rule, ticket)),
+            Block::Undefined => {
+                reasons.push(of_job(ReasonCode::Undefined, format!("job {name} is no longer defined")))
             }
-            Block::CommandSlots => {
-                let (used, slots) = (host.command_slots_used, host.capacity.command_slots);
-                of_node(
-                    ReasonCode::CommandSlots,
-                    format!("node {node} is full: {used} of {slots} command slots in use"),
-                )
+            Block::Recovering => {
+                let count = self.recovery.as_ref().map_or(0, Vec::len);
+                let message = format!(
+                    "the database has failed over, and {count} nodes have yet to declare their attempts"
+                );
+                reasons.push(Reason {
+                    code: ReasonCode::Recovering,
+                    subject: "store".into(),
+                    message,
+                    until: None,
+                });
+            }
+            _ if self.takers_elsewhere(ticket.job).next().is_some() => {}
+            _ => {
+                let work = job.definition.as_ref().map(|job| &job.work);
+                let elsewhere = self
+                    .host
+                    .peers
+                    .iter()
+                    .filter_map(|peer| Some((peer, self.obstacle(peer, ticket.job, work?)?)));
+                let nodes = std::iter::once((&self.host.own, block)).chain(elsewhere);
+                let before = reasons.len();
+                reasons.extend(nodes.filter_map(|(node, block)| self.explain_node(node, block)));
+                if reasons.len() == before {
+                    reasons.push(of_job(ReasonCode::NoWorker, match job.count(Status::Running) {
+                        0 => format!("no worker or node is asking for job {name}"),
+                        running => format!("the workers of job {name} are busy: {running} running, and none asks for more"),
+                    }));
+                }
             }
         }
+    }
+
+    /// `None` for a node that doesn't run the job at all.
+    fn explain_node(&self, node: &Abilities, block: Block) -> Option<Reason> {
+        let (capacity, load) = (&node.capacity, self.load_of(node.capacity.node));
+        let (code, state) = match block {
+            Block::Draining => (ReasonCode::Draining, "is shutting down".into()),
+            Block::CutOff => (ReasonCode::CutOff, "has lost contact with the store".into()),
+            Block::NodePaused => {
+                (ReasonCode::Paused, format!("was paused by {}", self.catalog[node.gate].pause.as_ref()?.by))
+            }
+            Block::Slots => {
+                (ReasonCode::Slots, format!("is full: {} of {} slots in use", load.slots, capacity.slots))
+            }
+            Block::CommandSlots => (
+                ReasonCode::CommandSlots,
+                format!("is full: {} of {} command slots in use", load.commands, capacity.command_slots),
+            ),
+            _ => return None,
+        };
+        let name = &capacity.name;
+        Some(Reason {
+            code,
+            subject: format!("node/{name}"),
+            message: format!("node {name} {state}"),
+            until: None,
+        })
     }
 
     fn explain_rule(&self, id: GateId, key: Option<KeyId>, rule: Rule, ticket: &Packed) -> Reason {
@@ -191,6 +231,10 @@ impl State {
             Rule::Behind { head } => (
                 ReasonCode::Ordered,
                 format!("{what} is ordered, and run {head} goes first: {}", self.describe_head(head)),
+            ),
+            Rule::Reserved { job, .. } => (
+                ReasonCode::Concurrency,
+                format!("{what} has one slot free, and it is job {}'s turn", self.catalog[job].name),
             ),
             Rule::LineBusy => {
                 until = self.lingering(id, key).1;

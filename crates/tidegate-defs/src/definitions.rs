@@ -59,6 +59,7 @@ impl Definitions {
         match target.kind {
             TargetKind::Job => self.jobs.get(&target.name).map(|job| &job.limits),
             TargetKind::Gate => self.gates.get(&target.name).map(|gate| &gate.limits),
+            TargetKind::Node => None,
         }
     }
 
@@ -67,6 +68,7 @@ impl Definitions {
         match target.kind {
             TargetKind::Job => crate::nearest(&target.name, self.jobs.keys().map(Name::as_str)),
             TargetKind::Gate => crate::nearest(&target.name, self.gates.keys().map(Name::as_str)),
+            TargetKind::Node => None,
         }
     }
 
@@ -80,6 +82,13 @@ impl Definitions {
             }
         }
         document.to_string()
+    }
+
+    /// Equal for equal definitions. It is stored, so how it is made can never change.
+    pub fn fingerprint(&self) -> u64 {
+        self.to_toml()
+            .bytes()
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
     }
 
     pub fn changes_to(&self, new: &Self) -> Vec<Change> {

@@ -47,7 +47,7 @@ pub enum Work {
 }
 
 /// The rules for one attempt. It keeps those it started with, whatever becomes of its job.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     /// The shared gates.
     pub gates: Vec<Name>,
@@ -61,7 +61,7 @@ pub struct Terms {
     pub defer: Option<Name>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backoff {
     pub initial: Duration,
     pub max: Duration,
@@ -83,7 +83,7 @@ impl Job {
             (Some(_), Some(_)) => {
                 return Err(FillError::unfit("key", "can't be given: the job takes it from the input"));
             }
-            (Some(template), None) => template.fill(&context)?.into(),
+            (Some(template), None) => template.fill_present(&context)?.into(),
             (None, given) => given.unwrap_or_default().into(),
         };
         if key.len() > MAX_KEY_BYTES || key.contains('\0') {

@@ -15,7 +15,7 @@ pub const MAX_DEPTH: usize = 100;
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     #[error("not valid JSON: {0}")]
-    Syntax(#[from] serde_json::Error),
+    Syntax(serde_json::Error),
     #[error("{0} bytes is over the limit of {MAX_JSON_BYTES} bytes")]
     TooLarge(usize),
     #[error("nested more than {MAX_DEPTH} levels deep")]
@@ -29,11 +29,11 @@ pub struct Json(CompactString);
 
 impl Json {
     pub fn parse(text: &str) -> Result<Self, JsonError> {
-        Self::bounded(serde_json::from_str::<&RawValue>(text)?.get())
+        Self::bounded(serde_json::from_str::<&RawValue>(text).map_err(JsonError::Syntax)?.get())
     }
 
     pub fn from_value(value: &(impl Serialize + ?Sized)) -> Result<Self, JsonError> {
-        Self::bounded(&serde_json::to_string(value)?)
+        Self::bounded(&serde_json::to_string(value).map_err(JsonError::Syntax)?)
     }
 
     /// For text that was a `Json` when it was stored.

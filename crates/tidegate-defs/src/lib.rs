@@ -38,7 +38,7 @@ pub use hosts::{Reach, is_public};
 pub use job::{Backoff, Job, Kind, MAX_KEY_BYTES, MAX_PRIORITY, Placed, Terms, Work};
 pub use json::{Json, JsonError, MAX_DEPTH, MAX_JSON_BYTES};
 pub use limits::{Limits, OnFailure, Rate};
-pub use name::{Key, Name, Target, TargetKind, nearest};
+pub use name::{Key, Name, Target, TargetKind, check_name, nearest};
 pub use parse::Checked;
 pub use request::Request;
 pub use schedule::{Missed, Overlap, Schedule};

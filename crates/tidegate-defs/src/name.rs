@@ -17,7 +17,7 @@ pub type Key = CompactString;
 const MAX_NAME_BYTES: usize = 100;
 
 /// Names appear in URLs and on command lines, so they need no quoting in either.
-pub(crate) fn check_name(name: &str) -> Result<(), Mistake> {
+pub fn check_name(name: &str) -> Result<(), Mistake> {
     let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
     let plain = name.chars().all(|each| each.is_ascii_alphanumeric() || "-_.".contains(each));
     if starts_well && plain && name.len() <= MAX_NAME_BYTES {
@@ -50,9 +50,10 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 pub enum TargetKind {
     Job,
     Gate,
+    Node,
 }
 
-/// Something that has limits and can be paused, written `job/NAME` or `gate/NAME`.
+/// Something that can be paused, written `job/NAME`, `gate/NAME` or `node/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Target {
@@ -67,6 +68,10 @@ impl Target {
 
     pub fn gate(name: impl Into<Name>) -> Self {
         Self { kind: TargetKind::Gate, name: name.into() }
+    }
+
+    pub fn node(name: impl Into<Name>) -> Self {
+        Self { kind: TargetKind::Node, name: name.into() }
     }
 
     /// As it reads in a sentence: "gate erp".
@@ -87,7 +92,10 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, Mistake> {
         let parts = text.split_once('/').and_then(|(kind, name)| Some((kind.parse().ok()?, name)));
         let (kind, name) = parts.ok_or_else(|| {
-            Mistake::new(format!("{text:?} does not say what it is"), "write job/NAME or gate/NAME")
+            Mistake::new(
+                format!("{text:?} does not say what it is"),
+                "write job/NAME, gate/NAME or node/NAME",
+            )
         })?;
         check_name(name)?;
         Ok(Self { kind, name: name.into() })

@@ -87,8 +87,18 @@ fn syntax(file: &File) -> Option<Spanned<DeValue<'_>>> {
     // One slip makes several errors on its line, and the first says it best.
     errors.dedup_by_key(|error| line_of(error));
     for error in &errors {
+        let line = file.text[line_of(error).map_or(0, |newline| newline + 1)..]
+            .split('\n')
+            .next()
+            .unwrap_or_default();
         let fix = if error.message().contains("duplicate") {
             "keep one of the two"
+        } else if line.contains('\r') {
+            "the file's lines end with a lone carriage return; save it with LF or CRLF"
+        } else if line.contains(|each: char| !each.is_ascii() && each.is_whitespace() || each == '\u{200b}') {
+            "the line has a no-break or invisible space; type it again with plain spaces"
+        } else if line.starts_with("```") {
+            "remove the Markdown fence"
         } else {
             "this is TOML syntax: text goes in straight quotes, as in rate = \"30/s\""
         };

@@ -129,6 +129,14 @@ impl Template {
         })
     }
 
+    /// As `fill`, with null counted as missing: as a key, it would put unrelated runs in one line.
+    pub(crate) fn fill_present(&self, context: &Context) -> Result<String, FillError> {
+        self.fill_with(context, |out, source, value| {
+            out.push_str(&value.text());
+            if value.json() == "null" { Err(FillError::unfit(source, "is null")) } else { Ok(()) }
+        })
+    }
+
     /// As `fill`, refusing values with characters that the place they go to can't hold.
     pub(crate) fn fill_without(
         &self,
@@ -212,6 +220,21 @@ pub(crate) mod tests {
             assert_eq!(fill(template, r#"{"a": {}}"#).unwrap_err(), "input.a.b is missing", "{template}");
         }
         assert_eq!(fill("{{ input.a | default('x') }}", "{}").unwrap(), "x");
+    }
+
+    #[test]
+    fn only_numbers_are_multiplied() {
+        let input = r#"{"text": "5", "list": [1], "n": 100000000}"#;
+        assert_eq!(
+            fill("{{ input.text * 2 }}", input).unwrap_err(),
+            "input.text is multiplied, but is not a number"
+        );
+        assert_eq!(
+            fill("{{ input.n*input.list }}", input).unwrap_err(),
+            "input.list is multiplied, but is not a number"
+        );
+        assert_eq!(fill("{{ 2 * input.text | int }}", input).unwrap(), "10");
+        assert!(fill("{{ ['abc'] * (input.n // 100) }}", input).is_err());
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl<R: Right> FromRequestParts<Arc<App>> for Caller<R> {
             .ok_or_else(|| unauthorized("a token is needed: send the header Authorization: Bearer TOKEN"))?;
         let hash = token_hash(token.trim());
         let credential =
-            if hash == app.admin.hash { Some(app.admin.clone()) } else { app.handle.credential(&hash) };
+            if hash == app.admin.hash { Some(app.admin.clone()) } else { app.handle.credential(&hash).await };
         let credential =
             credential.ok_or_else(|| unauthorized("the token is unknown, or has been revoked"))?;
         if credential.role != Role::Admin && !R::ROLES.contains(&credential.role) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidegate_core::{
-    Decided, Ending, Fact, Grant, Head, Payload, Progress, Record, RecordId, RunId, RunState, Ticket, Token,
+    Decided, Ending, Fact, Grant, Head, Payload, Progress, Record, RecordId, RunId, RunState, Start, Ticket,
+    Token,
 };
 
 use crate::{Material, StoreError};
@@ -14,6 +15,8 @@ pub const LOG_BYTES: usize = 1 << 20;
 
 /// History is indexed by blocks of this many ids, so that finishing a run updates no index.
 pub(crate) const BLOCK: u64 = 256;
+/// More than a turn finishes, so that sweeping between turns keeps up.
+pub(crate) const BLOCKS_PER_SWEEP: usize = 64;
 
 /// Two bits of a block's filter of the jobs that it has. They are stored, so this can never change.
 pub(crate) fn job_bits(job: &str) -> i64 {
@@ -70,6 +73,11 @@ pub(crate) fn stretches<T>(
 #[derive(Debug)]
 pub struct Batch<'a> {
     pub(crate) head: Head,
+    pub(crate) facts: &'a [Fact],
+    /// The starts whose material the node needs.
+    wanted: &'a [Start],
+    /// The turn took mail, which must stay taken even if it was all repeats.
+    pub took_mail: bool,
     pub(crate) discarded: Vec<RunId>,
     pub(crate) replayed: Vec<(RunId, &'a Ticket)>,
     /// In the order of their ids, which have no gaps.
@@ -92,6 +100,9 @@ impl<'a> Batch<'a> {
     pub fn new(decided: &'a Decided, logs: &'a [LogChunk]) -> Self {
         let mut batch = Self {
             head: decided.head,
+            facts: &decided.facts,
+            wanted: &decided.starts,
+            took_mail: false,
             discarded: Vec::new(),
             replayed: Vec::new(),
             submitted: Vec::new(),
@@ -159,9 +170,9 @@ impl<'a> Batch<'a> {
         read: impl FnOnce(&[RunId]) -> Result<Vec<Material>, StoreError>,
     ) -> Result<Vec<Material>, StoreError> {
         let first_new = self.submitted.first().map_or(u64::MAX, |(run, ..)| run.0);
-        let mut materials: Vec<Option<Material>> = Vec::with_capacity(self.started.len());
+        let mut materials: Vec<Option<Material>> = Vec::with_capacity(self.wanted.len());
         let mut stored = Vec::new();
-        for (place, (token, _)) in self.started.iter().enumerate() {
+        for (place, Start { token, .. }) in self.wanted.iter().enumerate() {
             let new = token.run.0.checked_sub(first_new).map(|index| self.submitted[index as usize].2);
             materials
                 .push(new.map(|new| Material { input: new.input.clone(), scheduled_at: new.scheduled_at }));
@@ -175,6 +186,10 @@ impl<'a> Batch<'a> {
         stored.iter().zip(found).for_each(|((_, place), material)| materials[*place] = Some(material));
         Ok(materials.into_iter().flatten().collect())
     }
+}
+
+pub(crate) fn expiry(ticket: &Ticket) -> Option<i64> {
+    (ticket.expires_at != tidegate_defs::Time::NEVER).then_some(ticket.expires_at.0)
 }
 
 pub(crate) fn encode_record(record: &Record) -> String {

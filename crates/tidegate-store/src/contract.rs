@@ -1,14 +1,16 @@
 //! What a back end must do.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tidegate_core::{Filter, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, RunId, RunState, Scan, State};
+use tidegate_core::{
+    Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, RunId, RunState, State, Submission,
+};
 use tidegate_defs::{Json, Name, Retention, Time};
 
-use crate::{AttemptRow, Batch, LogChunk, RunRow, Total};
+use crate::Batch;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -24,6 +26,29 @@ pub enum StoreError {
     Unreadable(String),
     #[error("SQLite: {0}")]
     Sqlite(rusqlite::Error),
+    #[error("PostgreSQL: {}", cause(.0))]
+    Postgres(tokio_postgres::Error),
+    #[error("PostgreSQL did not answer within {0:?}")]
+    Silent(Duration),
+    #[error("{0}; the last commit may or may not have landed")]
+    InDoubt(Box<StoreError>),
+    #[error("{0}")]
+    Setup(String),
+}
+
+/// The driver's own text is only "db error". The server's detail is left out, since it quotes rows.
+fn cause(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(said), _) => said.message().into(),
+        (None, Some(source)) => format!("{error}: {source}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Postgres(error)
+    }
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -38,12 +63,46 @@ pub struct Needs {
     /// By job and idempotency key.
     pub identities: Vec<(Name, Name)>,
     pub finished: Vec<RunId>,
+    pub mail: Vec<i64>,
+}
+
+/// A submission that `tidegate.submit` has left in the store.
+#[derive(Debug, Clone)]
+pub struct Mail {
+    pub id: i64,
+    pub submission: Submission,
+    pub user: Name,
+    /// Why it can't be a run, if reading it has shown that already.
+    pub fault: Option<String>,
+}
+
+/// A turn that another node took.
+#[derive(Debug)]
+pub struct Entry {
+    pub head: Head,
+    pub facts: Vec<Fact>,
+}
+
+/// What has happened since this node last looked.
+#[derive(Debug, Default)]
+pub struct News {
+    /// The store's clock, if it has one.
+    pub wall: Option<Time>,
+    pub entries: Vec<Entry>,
+    /// There are more entries.
+    pub is_behind: bool,
+    /// The journal doesn't lead on from the state.
+    pub must_reload: bool,
+    /// The database may have lost commits, and no node has dealt with that yet.
+    pub has_failed_over: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Fetched {
     pub idempotency: Idempotency,
     pub finished: HashMap<RunId, Finished>,
+    /// The mail that no other node took first.
+    pub mail: hashbrown::HashSet<i64>,
 }
 
 /// What an attempt needs that tickets don't hold.
@@ -51,6 +110,12 @@ pub struct Fetched {
 pub struct Material {
     pub input: Json,
     pub scheduled_at: Time,
+}
+
+impl Material {
+    pub(crate) fn read(row: &dyn crate::sql::Row) -> Result<Self, StoreError> {
+        Ok(Self { scheduled_at: Time(row.number(0)?), input: row.json(1)?.unwrap_or_default() })
+    }
 }
 
 /// History that is past its time.
@@ -80,39 +145,36 @@ pub trait Store: Send {
     /// Random, and made with the store. With a run's id it names the run everywhere.
     fn identity(&self) -> &str;
 
-    /// Fills the state that `new` makes, which is given no head if no turn was ever taken.
-    fn load(&mut self, new: &mut dyn FnMut(Option<Head>) -> State) -> Result<State, StoreError>;
+    /// Fills the state that `new` makes from the head, if a turn was ever taken, and the store's clock.
+    fn load(&mut self, new: &mut dyn FnMut(Option<Head>, Time) -> State) -> Result<State, StoreError>;
 
-    fn fetch(&mut self, needs: &Needs) -> Result<Fetched, StoreError>;
+    /// Begins a turn, which `commit` must end. With nothing fetched it has not begun: the node must
+    /// take in the news and try again.
+    fn begin(&mut self, needs: &Needs) -> Result<(News, Option<Fetched>), StoreError>;
 
     /// Writes all of the batch durably, or none. Gives the material of its starts, in order.
     fn commit(&mut self, batch: &Batch) -> Result<Vec<Material>, StoreError>;
 
     /// Deletes a bounded amount of history. True if there may be more.
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError>;
-}
 
-/// The reading side, with connections of its own. Its calls block.
-pub trait Reader: Send + Sync {
-    /// A run with its input, and its latest `attempts` that have ended, oldest first.
-    fn run(&self, run: RunId, attempts: usize)
-    -> Result<Option<(RunRow, Json, Vec<AttemptRow>)>, StoreError>;
+    // The rest matters only where nodes share the store.
 
-    /// Those of the runs that exist, in the order given.
-    fn summaries(&self, runs: &[RunId]) -> Result<Vec<RunRow>, StoreError>;
+    /// Reads the news without the lock.
+    fn catch_up(&mut self) -> Result<News, StoreError> {
+        Ok(News::default())
+    }
 
-    /// One bounded step of a search for finished runs.
-    fn scan(
-        &self,
-        filter: &Filter,
-        ids: RangeInclusive<u64>,
-        newest_first: bool,
-        limit: usize,
-    ) -> Result<Scan, StoreError>;
+    /// The oldest mail, read without the lock.
+    fn mail(&mut self) -> Result<Vec<Mail>, StoreError> {
+        Ok(Vec::new())
+    }
 
-    /// Finished runs by job and state.
-    fn totals(&self, job: Option<&str>) -> Result<Vec<Total>, StoreError>;
+    /// Trims what the nodes no longer need.
+    fn tidy(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
-    /// What an attempt has written from byte `from` on.
-    fn log(&self, run: RunId, attempt: u32, from: u64) -> Result<Vec<LogChunk>, StoreError>;
+    /// A node that is alone needs to tell nobody of its turns.
+    fn set_has_peers(&mut self, _: bool) {}
 }

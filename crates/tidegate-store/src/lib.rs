@@ -2,19 +2,27 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `contract` | What a back end must do: [`Store`] for turns, [`Reader`] for queries |
-//! | `batch` | Folds a turn's facts into rows, for any back end |
-//! | `starts` | The stored form of a turn's starts |
-//! | `rows` | What queries give |
-//! | `sqlite` | The embedded back end |
+//! | `contract` | What a back end must do for a node's turns |
+//! | `batch`, `starts`, `journal` | A turn's facts as rows, and as one entry for other nodes |
+//! | `sql` | Running one query on either database |
+//! | `load`, `reader`, `rows` | The reads that both share: the state, and the API's queries |
+//! | `copy` | A whole domain, from one store to another |
+//! | `sqlite`, [`postgres`] | The back ends |
 
 mod batch;
 mod contract;
+mod copy;
+mod journal;
+mod load;
+pub mod postgres;
+mod reader;
 mod rows;
+mod sql;
 mod sqlite;
 mod starts;
 
 pub use batch::{Batch, LOG_BYTES, LogChunk};
-pub use contract::{Fetched, Material, Needs, Reader, Store, StoreError, Sweep};
+pub use contract::{Entry, Fetched, Mail, Material, Needs, News, Store, StoreError, Sweep};
+pub use reader::Reader;
 pub use rows::{AttemptRow, RunRow, Total};
-pub use sqlite::{Sqlite, SqliteReader};
+pub use sqlite::Sqlite;

@@ -1,9 +1,7 @@
 //! The embedded back end: one file, one writer, and readers beside it.
 
-mod columns;
-mod load;
 mod migrate;
-mod read;
+mod query;
 mod sweep;
 mod write;
 
@@ -11,11 +9,13 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-pub use read::SqliteReader;
-use rusqlite::{Connection, TransactionBehavior};
-use tidegate_core::{Head, State};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use tidegate_core::{Head, RunId, State};
+use tidegate_defs::Time;
 
-use crate::{Batch, Fetched, Material, Needs, Store, StoreError, Sweep};
+use crate::batch::stretches;
+use crate::sql::{Row, Snapshot, Value};
+use crate::{Batch, Fetched, Material, Needs, News, Reader, Store, StoreError, Sweep, load};
 
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -37,7 +37,7 @@ pub struct Sqlite {
 
 impl Sqlite {
     /// Opens or creates the store, and brings its format up to date.
-    pub fn open(path: &Path) -> Result<(Self, SqliteReader), StoreError> {
+    pub fn open(path: &Path) -> Result<(Self, Reader), StoreError> {
         let failed =
             |error: Box<dyn std::error::Error + Send + Sync>| StoreError::Open { path: path.into(), error };
         // Inputs are often private. SQLite gives its other files the mode of this one.
@@ -58,7 +58,7 @@ impl Sqlite {
             StoreError::Sqlite(error) => failed(error.into()),
             other => other,
         })?;
-        Ok((store, SqliteReader::new(real)))
+        Ok((store, Reader(Box::new(query::Readers { path: real, idle: Default::default() }))))
     }
 
     /// A store that ends with the process, for simulations.
@@ -76,6 +76,10 @@ impl Sqlite {
         Ok(Self { connection, identity, _lock: lock })
     }
 
+    pub(crate) fn sink(&self) -> Result<Transaction<'_>, StoreError> {
+        Ok(self.connection.unchecked_transaction()?)
+    }
+
     fn transact<T>(
         &mut self,
         work: impl FnOnce(&Connection) -> Result<T, StoreError>,
@@ -87,21 +91,49 @@ impl Sqlite {
     }
 }
 
+fn materials(connection: &Connection, runs: &[RunId]) -> Result<Vec<Material>, StoreError> {
+    let mut materials = Vec::with_capacity(runs.len());
+    let mut select =
+        connection.prepare_cached("SELECT scheduled_at, input FROM live WHERE id BETWEEN ? AND ?")?;
+    for (first, last, _) in stretches(runs, |run| *run, |_, _| true) {
+        let mut rows = select.query((first, last))?;
+        while let Some(row) = rows.next()? {
+            materials.push(Material::read(row as &dyn Row)?);
+        }
+    }
+    Ok(materials)
+}
+
 impl Store for Sqlite {
     fn identity(&self) -> &str {
         &self.identity
     }
 
-    fn load(&mut self, new: &mut dyn FnMut(Option<Head>) -> State) -> Result<State, StoreError> {
-        load::load(&self.connection, new)
+    fn load(&mut self, new: &mut dyn FnMut(Option<Head>, Time) -> State) -> Result<State, StoreError> {
+        let mut state = new(load::head(&self.connection)?, Time::now());
+        load::fill(&self.connection, &mut state).map(|()| state)
     }
 
-    fn fetch(&mut self, needs: &Needs) -> Result<Fetched, StoreError> {
-        if needs.identities.is_empty() && needs.finished.is_empty() {
-            return Ok(Fetched::default());
+    /// With one writer there is no lock to take, and no news.
+    fn begin(&mut self, needs: &Needs) -> Result<(News, Option<Fetched>), StoreError> {
+        let mut fetched =
+            Fetched { finished: load::finished(&self.connection, &needs.finished)?, ..Fetched::default() };
+        let _one_read =
+            (!needs.identities.is_empty()).then(|| self.connection.unchecked_transaction()).transpose()?;
+        for (job, key) in &needs.identities {
+            let sql = "SELECT run, coalesce(live.input, history.input), ended_at FROM idempotency
+                LEFT JOIN live ON live.id = run LEFT JOIN history ON history.id = run
+                WHERE idempotency.job = $1 AND idempotency.key = $2";
+            let found = (&self.connection as &dyn Snapshot).all(
+                sql,
+                &[Value::Text(Some(job)), Value::Text(Some(key))],
+                load::earlier,
+            )?;
+            fetched
+                .idempotency
+                .extend(found.into_iter().map(|earlier| ((job.clone(), key.clone()), earlier)));
         }
-        let snapshot = self.connection.transaction()?;
-        load::fetch(&snapshot, needs)
+        Ok((News::default(), Some(fetched)))
     }
 
     fn commit(&mut self, batch: &Batch) -> Result<Vec<Material>, StoreError> {
@@ -110,7 +142,7 @@ impl Store for Sqlite {
         }
         self.transact(|connection| {
             write::write(connection, batch)?;
-            batch.materials(|runs| load::materials(connection, runs))
+            batch.materials(|runs| materials(connection, runs))
         })
     }
 

@@ -11,5 +11,5 @@ pub use problem::Problem;
 pub use runs::{
     AttemptView, Batch, Changed, Ids, Run, RunPage, RunQuery, RunSummary, Selection, Skipped, Why,
 };
-pub use status::{GateView, JobView, Limit, NodeView, ScheduleView, Status};
+pub use status::{DomainView, Domains, GateView, JobView, Limit, NodeView, ScheduleView, Status};
 pub use work::{Assignment, Span, WorkReply, WorkRequest, WorkResult, WorkState};

@@ -1,28 +1,36 @@
 //! Starting a node.
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidegate_core::{Capacity, NodeId, Refusal};
-use tidegate_defs::{Definitions, Kind, Name, Sources, Target};
-use tidegate_store::{Sqlite, SqliteReader, Store};
+use tidegate_defs::{Definitions, Kind, Name, Sources, Target, Time, check_name};
+use tidegate_store::postgres::{Database, Postgres, Pulse};
+use tidegate_store::{Sqlite, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Engine, Published};
+use crate::cluster::{Heart, Presence};
+use crate::data::DataFolder;
+use crate::engine::{Engine, Opening, Published};
 use crate::execute::{Clients, Executor, Handler, Tools, erase};
 use crate::inbox::Inbox;
-use crate::{Attempt, Error, Failure, Handle, Node, keeper, random_bytes};
+use crate::{Attempt, Error, Failure, Handle, Node, blocking, keeper, random_bytes};
+
+enum Place {
+    Sqlite(PathBuf),
+    Postgres { url: String, domain: String },
+}
 
 /// Made by [`Node::builder`].
 #[must_use]
 pub struct Builder {
     data: PathBuf,
-    store: Option<PathBuf>,
+    store: Place,
+    labels: Vec<Name>,
+    paused: bool,
     definitions: Option<Sources>,
     handlers: HashMap<Name, Handler>,
     capacity: Capacity,
@@ -41,7 +49,16 @@ impl Builder {
             runs_schedules: true,
             handlers: Vec::new(),
         };
-        Self { data, store: None, definitions: None, handlers: HashMap::new(), capacity }
+        let store = Place::Sqlite(data.join("tidegate.db"));
+        Self {
+            data,
+            store,
+            labels: Vec::new(),
+            paused: false,
+            definitions: None,
+            handlers: HashMap::new(),
+            capacity,
+        }
     }
 
     /// Makes these the domain's definitions, in place of those in the store.
@@ -68,7 +85,25 @@ impl Builder {
 
     /// The SQLite file. By default, `tidegate.db` in the data folder.
     pub fn sqlite(mut self, path: impl Into<PathBuf>) -> Self {
-        self.store = Some(path.into());
+        self.store = Place::Sqlite(path.into());
+        self
+    }
+
+    /// Joins the nodes of a domain on PostgreSQL. The usual domain is `default`.
+    pub fn postgres(mut self, url: impl Into<String>, domain: impl Into<String>) -> Self {
+        self.store = Place::Postgres { url: url.into(), domain: domain.into() };
+        self
+    }
+
+    /// Shown with the node.
+    pub fn label(mut self, label: impl Into<Name>) -> Self {
+        self.labels.push(label.into());
+        self
+    }
+
+    /// Starts with the node paused, until someone resumes it.
+    pub fn paused(mut self) -> Self {
+        self.paused = true;
         self
     }
 
@@ -114,54 +149,102 @@ impl Builder {
         }
         let definitions = checked.map(|checked| checked.definitions);
         self.capacity.handlers = self.handlers.keys().cloned().collect();
-        let opening = tokio::task::spawn_blocking(move || self.open(definitions));
-        opening.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        let domain =
+            if let Place::Postgres { domain, .. } = &self.store { Some(domain.as_str()) } else { None };
+        let names = self.labels.iter().chain([&self.capacity.name]).map(Name::as_str).chain(domain);
+        names.into_iter().try_for_each(check_name).map_err(|mistake| Error::Setup(mistake.to_string()))?;
+        blocking(move || self.open(definitions)).await
     }
 
     fn open(self, definitions: Option<Definitions>) -> Result<Node, Error> {
-        let Self { data, store, handlers, capacity, .. } = self;
+        let Self { data, store, labels, paused, handlers, capacity, .. } = self;
         definitions.iter().try_for_each(|definitions| check_handlers(&capacity.handlers, definitions))?;
-        let (store, reader, keepers_lock) = open_store(&data, store)?;
-        let (inbox, published) = (Arc::<Inbox>::default(), Arc::<Published>::default());
-        let identity = store.identity().into();
+        let (node, folder) = (capacity.node, DataFolder::open(&data, capacity.node)?);
+        let (store, reader, database): (Box<dyn Store>, _, _) = match store {
+            Place::Sqlite(path) => {
+                Sqlite::open(&path).map(|(store, reader)| (Box::new(store) as _, reader, None))?
+            }
+            Place::Postgres { url, domain } => {
+                let database = Database::join(&url, &domain)?;
+                (Box::new(Postgres::new(database.clone(), node)), database.reader(), Some(database))
+            }
+        };
+        let (started_at, polled) = (Time::now(), Vec::new());
+        let presence = Presence {
+            capacity: capacity.clone(),
+            labels,
+            started_at,
+            draining: false,
+            responsive: false,
+            polled,
+            warning: None,
+        };
+        let (inbox, published) = (Arc::<Inbox>::default(), Arc::new(Published::new(presence)));
+        let closer = Closer(inbox.clone());
+        let heart = database
+            .clone()
+            .map(|database| Heart::new(Pulse::new(database, node), node, inbox.clone(), published.clone()));
+        let heart = heart.map(|heart| beat(heart, folder.predecessors.clone())).transpose()?;
+
+        let (clients, keepers_lock, identity) =
+            (Clients::new(capacity.runs_http), folder.keepers_lock.clone(), store.identity().into());
         let executor = Executor::new(Tools {
             inbox: inbox.clone(),
             handlers,
-            clients: Clients::new(capacity.runs_http),
+            clients,
             keepers_lock,
             identity,
+            published: published.clone(),
         });
-        let mut engine =
-            Engine::new(Box::new(store), capacity.clone(), inbox.clone(), published.clone(), executor)?;
+        let mut engine = Engine::new(
+            store,
+            capacity.clone(),
+            inbox.clone(),
+            published.clone(),
+            executor,
+            database.is_some(),
+        )?;
         if definitions.is_none() {
             check_handlers(&capacity.handlers, &published.definitions().definitions)?;
         }
-        engine.first_turn(definitions)?;
+        engine.first_turn(Opening {
+            definitions,
+            paused,
+            predecessors: database.as_ref().map(|_| folder.predecessors.clone()),
+        })?;
 
         let stopped = CancellationToken::new();
         let on_exit = stopped.clone().drop_guard();
-        let thread = std::thread::Builder::new().name("tidegate-turns".into()).spawn(move || {
+        spawn("tidegate-turns", move || {
             let _on_exit = on_exit;
+            let _held = (folder, closer);
             engine.run();
-        });
-        thread.map_err(|error| Error::Setup(format!("can't start a thread: {error}")))?;
-        Ok(Node::new(Handle::new(inbox, published, Box::new(reader), capacity), stopped))
+            heart.map(std::thread::JoinHandle::join);
+        })?;
+        Ok(Node::new(Handle::new(inbox, published, reader, database, data), stopped))
     }
 }
 
-fn open_store(data: &Path, store: Option<PathBuf>) -> Result<(Sqlite, SqliteReader, PathBuf), Error> {
-    let unusable = |error| Error::Folder { path: data.into(), error };
-    DirBuilder::new().recursive(true).mode(0o700).create(data).map_err(unusable)?;
-    let path = store.unwrap_or_else(|| data.join("tidegate.db"));
-    let (store, reader) = Sqlite::open(&path)?;
-    // The commands of a killed node are being ended by their keepers, and must not overlap a retry.
-    let keepers_lock = path.canonicalize().map_err(unusable)?.with_added_extension("keepers");
-    let keepers = File::options().append(true).create(true).open(&keepers_lock).map_err(unusable)?;
-    if keepers.try_lock().is_err() {
-        tracing::info!("waiting for the commands of the node's last start to end");
-        keepers.lock().map_err(unusable)?;
+/// Ends the heartbeat if the node fails to start.
+struct Closer(Arc<Inbox>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.close();
     }
-    Ok((store, reader, keepers_lock))
+}
+
+/// The first beat comes before the load, so that the journal is kept for this node meanwhile.
+fn beat(mut heart: Heart, predecessors: Vec<NodeId>) -> Result<std::thread::JoinHandle<()>, Error> {
+    heart.look()?;
+    spawn("tidegate-heart", move || heart.run(&predecessors))
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, Error> {
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(work)
+        .map_err(|error| Error::Setup(format!("can't start a thread: {error}")))
 }
 
 fn check_handlers(handlers: &[Name], definitions: &Definitions) -> Result<(), Error> {

@@ -2,6 +2,8 @@
 
 mod chores;
 mod clock;
+mod first_turn;
+mod follow;
 mod outage;
 mod polls;
 mod published;
@@ -13,12 +15,14 @@ use std::time::{Duration, Instant};
 
 use chores::Chores;
 use clock::Clock;
+pub(crate) use first_turn::Opening;
+use follow::Duties;
 use hashbrown::HashMap;
 use outage::Outage;
 use polls::Polls;
 pub(crate) use published::Published;
 use tidegate_core::{Capacity, Head, RunId, State};
-use tidegate_defs::Time;
+
 use tidegate_store::{Store, StoreError};
 use tokio::sync::oneshot;
 
@@ -46,6 +50,9 @@ pub(crate) struct Engine {
     polls: Polls,
     watchers: HashMap<RunId, Vec<oneshot::Sender<()>>>,
     chores: Chores,
+    duties: Duties,
+    /// Other nodes may write the store.
+    is_shared: bool,
     outage: Option<Outage>,
     shutdown: Shutdown,
 }
@@ -57,6 +64,7 @@ impl Engine {
         inbox: Arc<Inbox>,
         published: Arc<Published>,
         executor: Executor,
+        is_shared: bool,
     ) -> Result<Self, StoreError> {
         let mut engine = Self {
             store,
@@ -70,6 +78,8 @@ impl Engine {
             polls: Polls::default(),
             watchers: HashMap::new(),
             chores: Chores::default(),
+            duties: Duties::default(),
+            is_shared,
             outage: None,
             shutdown: Shutdown::No,
         };
@@ -78,10 +88,17 @@ impl Engine {
     }
 
     fn load(&mut self) -> Result<(), StoreError> {
-        let mut state = self.store.load(&mut |head| {
-            let head = head.unwrap_or_else(|| Head::first(Time::now()));
-            State::new(head, self.clock.start_from(head.now), self.capacity.clone(), random_bytes())
+        let mut state = self.store.load(&mut |head, wall| {
+            if self.is_shared {
+                self.clock.set_wall(wall);
+            }
+            let head = head.unwrap_or_else(|| Head::first(wall));
+            State::new(head, self.clock.start_from(head.now, wall), self.capacity.clone(), random_bytes())
         })?;
+        self.duties.must_declare = true;
+        // Their runs may have finished in turns that this node never saw.
+        self.watchers.retain(|run, _| state.state_of(*run).is_some_and(|state| !state.is_final()));
+        self.notice(&mut state, &[]);
         if self.shutdown >= Shutdown::Drain {
             state.drain();
         }
@@ -101,10 +118,22 @@ impl Engine {
             if let Some(state) = self.state.as_mut().filter(|_| pass > patience + DEAF_AFTER) {
                 state.resume_listening(self.clock.now().steady);
             }
+            let is_ready = self.is_ready();
+            // A caller may have just written through another node, and must see that here.
+            let is_asking = |input: &Input| {
+                matches!(input, Input::Read(_) | Input::Watch(..) | Input::Nudge { has_news: true, .. })
+            };
+            self.duties.has_news |= self.is_shared && arrived.iter().any(is_asking);
+            if let Err(error) = if is_ready { self.catch_up() } else { Ok(()) } {
+                self.begin_outage(&error, Vec::new());
+            }
             arrived.drain(..).for_each(|input| self.receive(input));
-            if self.is_ready() {
+            if self.outage.as_ref().is_none_or(|outage| outage.is_being_tried) {
                 self.take_turn();
                 self.do_chores();
+                self.show_life();
+            } else {
+                self.refuse_callers();
             }
             if self.shutdown >= Shutdown::Drain && self.executor.is_idle() && !self.has_reports() {
                 self.published.drained.cancel();
@@ -130,7 +159,7 @@ impl Engine {
         let until = |at: Instant| at.saturating_duration_since(now);
         let wanted = match (&self.outage, &self.state) {
             (Some(outage), _) => Some(until(outage.retry_at)),
-            (None, Some(state)) if self.writes.is_empty() => {
+            (None, Some(state)) if self.writes.is_empty() && !self.duties.has_mail => {
                 let deadlines = self.polls.next_deadline().into_iter().chain([self.chores.next]).map(until);
                 deadlines.chain(state.next_turn(self.clock.now())).min()
             }
@@ -143,7 +172,7 @@ impl Engine {
         match input {
             Input::Write(write) => {
                 if let Write::Report(report) = &write {
-                    self.executor.forget(report.token);
+                    self.executor.note_report(report.token);
                 }
                 self.writes.push_back(write);
             }
@@ -158,6 +187,10 @@ impl Engine {
                 }
             }
             Input::Withdraw(poll) => self.state.iter_mut().for_each(|state| self.polls.withdraw(poll, state)),
+            Input::Nudge { has_mail, .. } => {
+                self.duties.has_mail |= has_mail;
+                self.hear_roster();
+            }
             Input::Shutdown(stage) => {
                 self.shutdown = self.shutdown.max(stage);
                 self.state.iter_mut().for_each(State::drain);

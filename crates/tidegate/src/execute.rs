@@ -9,6 +9,7 @@ mod secret;
 use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 pub use handler::{Attempt, Failure};
@@ -21,6 +22,8 @@ use tidegate_store::Material;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::cluster::monotonic;
+use crate::engine::Published;
 use crate::inbox::{Inbox, Write};
 
 /// What attempts need from the node.
@@ -32,11 +35,14 @@ pub(crate) struct Tools {
     pub(crate) keepers_lock: PathBuf,
     /// Names the store, so that idempotency keys differ between stores.
     pub(crate) identity: String,
+    pub(crate) published: Arc<Published>,
 }
 
 /// The engine's side: it knows which attempts are running, and can tell them to stop.
 pub(crate) struct Executor {
-    running: HashMap<Token, CancellationToken>,
+    /// Until their results are committed. Those that have reported have no signal left.
+    running: HashMap<Token, (Start, Option<CancellationToken>)>,
+    unreported: usize,
     launch: mpsc::UnboundedSender<Vec<Task>>,
     inbox: Arc<Inbox>,
 }
@@ -55,13 +61,14 @@ impl Executor {
                 }
             }
         });
-        Self { running: HashMap::new(), launch, inbox }
+        Self { running: HashMap::new(), unreported: 0, launch, inbox }
     }
 
     pub(crate) fn start(&mut self, starts: Vec<(Start, Material)>) {
-        let task = |(Start { token, job, key, .. }, material): (Start, Material)| {
-            let stop = CancellationToken::new();
-            self.running.insert(token, stop.clone());
+        self.unreported += starts.len();
+        let task = |(start, material): (Start, Material)| {
+            let (Start { token, job, key, .. }, stop) = (start.clone(), CancellationToken::new());
+            self.running.insert(token, (start, Some(stop.clone())));
             Task { token, job, key, material, stop }
         };
         let tasks: Vec<Task> = starts.into_iter().map(task).collect();
@@ -75,20 +82,29 @@ impl Executor {
     }
 
     pub(crate) fn stop(&self, token: Token) {
-        self.running.get(&token).inspect(|stop| stop.cancel());
+        self.running.get(&token).into_iter().flat_map(|(_, stop)| stop).for_each(CancellationToken::cancel);
     }
 
     pub(crate) fn stop_all(&self) {
-        self.running.values().for_each(CancellationToken::cancel);
+        self.running.values().flat_map(|(_, stop)| stop).for_each(CancellationToken::cancel);
     }
 
-    /// The attempt has reported.
+    pub(crate) fn note_report(&mut self, token: Token) {
+        self.unreported -=
+            usize::from(self.running.get_mut(&token).is_some_and(|(_, stop)| stop.take().is_some()));
+    }
+
+    /// The attempt's result is committed.
     pub(crate) fn forget(&mut self, token: Token) {
         self.running.remove(&token);
     }
 
+    pub(crate) fn running(&self) -> Vec<&Start> {
+        self.running.values().map(|(start, _)| start).collect()
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
-        self.running.is_empty() || self.launch.is_closed()
+        self.unreported == 0 || self.launch.is_closed()
     }
 }
 
@@ -117,16 +133,42 @@ impl Task {
         Report::new(self.token, verdict)
     }
 
+    /// When `percent` of the attempt's lease will have passed with no heartbeat heard.
+    fn lease_deadline(&self, tools: &Tools, percent: u32) -> Option<Duration> {
+        tools.published.contact.deadline(self.job.terms.lost_after?, percent)
+    }
+
+    /// How long until the attempt must be asked to stop, if no heartbeat is heard.
+    fn time_in_hand(&self, tools: &Tools) -> Option<Duration> {
+        self.lease_deadline(tools, 60).map(|deadline| deadline.saturating_sub(monotonic()))
+    }
+
+    fn cut_off(&self) -> Report {
+        self.report(Verdict::Stopped).saying("stopped because its node lost contact with the store")
+    }
+
+    /// Waits until `percent` of the lease has passed in silence.
+    async fn silence(&self, tools: &Tools, percent: u32) {
+        loop {
+            match self.lease_deadline(tools, percent).map(|deadline| deadline.checked_sub(monotonic())) {
+                Some(Some(left)) => tokio::time::sleep(left).await,
+                Some(None) => return,
+                None => pending().await,
+            }
+        }
+    }
+
     /// Waits until the attempt must stop, and gives the report to make once it has.
-    async fn interruption(&self) -> Report {
+    async fn interruption(&self, tools: &Tools) -> Report {
         let timeout = async {
             let Some(timeout) = self.job.terms.timeout else { return pending().await };
             tokio::time::sleep(timeout).await;
-            timeout
+            format!("timed out after {}", tidegate_defs::show_duration(timeout))
         };
         tokio::select! {
             () = self.stop.cancelled() => self.report(Verdict::Stopped).saying("stopped by a cancel or a shutdown"),
-            after = timeout => self.report(Verdict::TimedOut).saying(format!("timed out after {}", tidegate_defs::show_duration(after))),
+            () = self.silence(tools, 60) => self.cut_off(),
+            message = timeout => self.report(Verdict::TimedOut).saying(message),
         }
     }
 }
@@ -158,6 +200,8 @@ async fn run(task: Task, mut reporter: Reporter) {
     let tools = &*reporter.tools;
     let work = async {
         match &task.job.work {
+            // The node was frozen or cut off after its commit, and the run may be another's by now.
+            _ if task.time_in_hand(tools) == Some(Duration::ZERO) => task.report(Verdict::Undelivered),
             Work::Worker => handler::run(&task, tools).await,
             // Boxed, so that a handler's task is not as large as theirs.
             Work::Http(request) => Box::pin(http::run(&task, request, tools)).await,

@@ -4,17 +4,20 @@ mod actions;
 mod definitions;
 mod listing;
 mod logs;
+mod nodes;
 mod runs;
 mod status;
 mod tokens;
 mod work;
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 pub use logs::LogReader;
-use tidegate_core::{Capacity, Now, Refusal, State, Turn};
-use tidegate_defs::{Name, Time};
+use tidegate_core::{Now, Refusal, State, Turn, Versioned};
+use tidegate_defs::Name;
+use tidegate_store::postgres::Database;
 use tidegate_store::{Reader, StoreError};
 pub use tokens::token_hash;
 use tokio::sync::{Semaphore, oneshot};
@@ -38,11 +41,10 @@ pub struct Handle {
 struct Shared {
     inbox: Arc<Inbox>,
     published: Arc<Published>,
-    reader: Box<dyn Reader>,
+    reader: Reader,
+    database: Option<Arc<Database>>,
+    data: PathBuf,
     queries: Arc<Semaphore>,
-    capacity: Capacity,
-    started_at: Time,
-    draining: AtomicBool,
     polls_made: AtomicU64,
 }
 
@@ -50,17 +52,17 @@ impl Handle {
     pub(crate) fn new(
         inbox: Arc<Inbox>,
         published: Arc<Published>,
-        reader: Box<dyn Reader>,
-        capacity: Capacity,
+        reader: Reader,
+        database: Option<Arc<Database>>,
+        data: PathBuf,
     ) -> Self {
         let shared = Shared {
             inbox,
             published,
             reader,
             queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
-            capacity,
-            started_at: Time::now(),
-            draining: AtomicBool::new(false),
+            database,
+            data,
             polls_made: AtomicU64::new(0),
         };
         Self { shared: Arc::new(shared), user: Name::const_new("library") }
@@ -73,16 +75,17 @@ impl Handle {
 
     /// Why the node should get no new traffic, if it shouldn't.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        if self.shared.draining.load(Ordering::Relaxed) {
+        if self.shared.published.presence().draining {
             Some("the node is shutting down")
         } else {
-            self.shared.published.store_is_failing().then_some("the store is failing")
+            (self.shared.published.store_is_failing() || self.shared.published.contact.is_cut_off())
+                .then_some("the store is failing")
         }
     }
 
     /// Gives what is cancelled once the node has drained.
     pub(crate) fn begin_shutdown(&self, stage: Shutdown) -> &CancellationToken {
-        self.shared.draining.store(true, Ordering::Relaxed);
+        self.shared.published.change_presence(|presence| presence.draining = true);
         self.shared.inbox.send(Input::Shutdown(stage));
         &self.shared.published.drained
     }
@@ -104,6 +107,23 @@ impl Handle {
         .await
     }
 
+    /// Takes in what other nodes have committed. A name that is unknown here may have just been
+    /// given there.
+    async fn catch_up(&self) {
+        if self.shared.database.is_some() {
+            let _ = self.read(|_, _| ()).await;
+        }
+    }
+
+    async fn definitions_with<'a>(&self, mut jobs: impl Iterator<Item = &'a Name>) -> Arc<Versioned> {
+        let known = self.shared.published.definitions();
+        if self.shared.database.is_none() || jobs.all(|job| known.definitions.jobs.contains_key(job)) {
+            return known;
+        }
+        self.catch_up().await;
+        self.shared.published.definitions()
+    }
+
     /// Makes a change in a turn, as this handle's user.
     async fn change(
         &self,
@@ -115,12 +135,12 @@ impl Handle {
 
     async fn query<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&dyn Reader) -> Result<T, StoreError> + Send + 'static,
+        query: impl FnOnce(&Reader) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
         let (shared, permit) = (self.shared.clone(), self.shared.queries.clone().acquire_owned().await);
         let answer = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            query(&*shared.reader)
+            query(&shared.reader)
         });
         Ok(answer.await.map_err(|_| Error::Stopped)??)
     }

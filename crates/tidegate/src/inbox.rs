@@ -26,6 +26,11 @@ pub(crate) enum Input {
     Watch(RunId, oneshot::Sender<()>),
     /// The worker's call has gone away.
     Withdraw(PollId),
+    /// From the heartbeat, which has also refreshed the roster.
+    Nudge {
+        has_news: bool,
+        has_mail: bool,
+    },
     Shutdown(Shutdown),
 }
 
@@ -137,6 +142,10 @@ impl Inbox {
             self.arrived.wait_for(&mut queue, patience);
         }
         std::mem::swap(into, &mut queue.inputs);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.queue.lock().closed
     }
 
     pub(crate) fn close(&self) {

@@ -13,12 +13,14 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
 use serde::{Deserialize, Serialize};
 use tree::Change;
+
+use crate::cluster::monotonic;
 
 const ARGUMENT: &str = "--keep-one-command";
 pub(crate) const STOP: &[u8] = b"stop\n";
@@ -40,6 +42,9 @@ pub(crate) struct Orders {
     pub(crate) grace: Duration,
     pub(crate) node: u32,
     pub(crate) lock: PathBuf,
+    /// On the monotonic clock: when to kill everything, unless the node sends a later time. A frozen
+    /// node's socket stays open while others count it as lost.
+    pub(crate) lease: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,12 +59,15 @@ pub(crate) enum Notice {
 pub(crate) enum Exit {
     Code(i32),
     Signal(String),
+    /// It was told to stop before it ended. Even an exit with 0 then doesn't mean that it is done.
+    Stopped,
     NotStarted(String),
 }
 
 enum Happening {
     Tree(Change),
     StopAsked,
+    Renewed(Duration),
     NodeGone,
 }
 
@@ -103,7 +111,7 @@ fn keep() -> io::Result<()> {
     }
     let mut notify =
         |notice: Notice| socket.write_all(format!("{}\n", serde_json::to_string(&notice)?).as_bytes());
-    let grace = orders.grace;
+    let (grace, lease) = (orders.grace, orders.lease);
     let leader = match launch::launch(orders) {
         Ok(leader) => leader,
         Err(cause) => return notify(Notice::Ended(Exit::NotStarted(cause))),
@@ -113,7 +121,10 @@ fn keep() -> io::Result<()> {
     let reaper = thread::Builder::new()
         .spawn(move || tree::reap(leader, |change| drop(tell_of_tree.send(Happening::Tree(change)))));
     let listener = thread::Builder::new().spawn(move || {
-        lines.map_while(Result::ok).for_each(|_| drop(tell.send(Happening::StopAsked)));
+        let read = |line: String| {
+            line.parse().map(Duration::from_micros).map_or(Happening::StopAsked, Happening::Renewed)
+        };
+        lines.map_while(Result::ok).for_each(|line| drop(tell.send(read(line))));
         drop(tell.send(Happening::NodeGone));
     });
     if let Err(error) = reaper.and(listener) {
@@ -122,17 +133,27 @@ fn keep() -> io::Result<()> {
     }
     // The node may be gone, and the processes must be ended all the same.
     let _ = notify(Notice::Started(leader.as_raw()));
-    notify(Notice::Ended(watch(leader, grace, &happenings)))
+    notify(Notice::Ended(watch(leader, grace, lease, &happenings)))
 }
 
-fn watch(leader: Pid, grace: Duration, happenings: &mpsc::Receiver<Happening>) -> Exit {
-    let mut exit = Exit::Signal(Signal::SIGKILL.to_string());
-    let mut kill_at: Option<Instant> = None;
+fn watch(
+    leader: Pid,
+    grace: Duration,
+    mut lease: Option<Duration>,
+    happenings: &mpsc::Receiver<Happening>,
+) -> Exit {
+    let mut exit = Exit::Stopped;
+    let mut kill_at: Option<Duration> = None;
     loop {
-        let patience = kill_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let patience =
+            kill_at.into_iter().chain(lease).min().map_or(Duration::MAX, |at| at.saturating_sub(monotonic()));
         let allowed = match happenings.recv_timeout(patience) {
             Ok(Happening::Tree(Change::LeaderEnded(ended))) => {
-                exit = ended;
+                exit = if kill_at.is_none() { ended } else { Exit::Stopped };
+                continue;
+            }
+            Ok(Happening::Renewed(until)) => {
+                lease = Some(until);
                 continue;
             }
             Ok(Happening::Tree(Change::Empty)) | Err(mpsc::RecvTimeoutError::Disconnected) => return exit,
@@ -141,13 +162,13 @@ fn watch(leader: Pid, grace: Duration, happenings: &mpsc::Receiver<Happening>) -
             Err(mpsc::RecvTimeoutError::Timeout) => {
                 // Again and again, since a process may fork between being listed and being killed.
                 tree::signal(leader, Signal::SIGKILL);
-                kill_at = Some(Instant::now() + KILL_AGAIN_AFTER);
+                (kill_at, lease) = (Some(monotonic() + KILL_AGAIN_AFTER), None);
                 continue;
             }
         };
         if kill_at.is_none() {
             tree::signal(leader, Signal::SIGTERM);
         }
-        kill_at = kill_at.into_iter().chain([Instant::now() + allowed]).min();
+        kill_at = kill_at.into_iter().chain([monotonic() + allowed]).min();
     }
 }

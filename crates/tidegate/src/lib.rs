@@ -20,15 +20,19 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `builder`, `node` | Starting and stopping a node |
+//! | `builder`, `node`, `data` | Starting and stopping a node |
 //! | `handle` | All that a caller can ask of one |
 //! | [`api`] | The requests and views that the library, the server and the CLI share |
 //! | `inbox`, `engine` | The queue of inputs, and the thread that takes turns on them |
+//! | `cluster`, `client` | Heartbeats among nodes on PostgreSQL, and submitting without being one |
 //! | `execute` | Running attempts: handlers, HTTP calls and commands |
 //! | [`keeper`] | The small process that ends a command's process tree |
 
 pub mod api;
 mod builder;
+mod client;
+mod cluster;
+mod data;
 mod engine;
 mod error;
 mod execute;
@@ -38,6 +42,7 @@ pub mod keeper;
 mod node;
 
 pub use builder::Builder;
+pub use client::{Client, restore};
 pub use error::Error;
 pub use execute::{Attempt, Failure};
 pub use handle::{Handle, LogReader, MAX_BATCH, token_hash};
@@ -48,6 +53,12 @@ pub use tidegate_core::{
 pub use tidegate_defs as defs;
 pub use tidegate_defs::{Json, Name, Sources, Target, Time};
 pub use tidegate_store::StoreError;
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
 
 /// Bytes from the operating system's generator.
 pub fn random_bytes<const N: usize>() -> [u8; N] {

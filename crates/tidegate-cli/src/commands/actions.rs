@@ -96,7 +96,7 @@ impl Runs {
 
 #[derive(Args)]
 pub struct Switch {
-    /// job/NAME or gate/NAME
+    /// job/NAME, gate/NAME or node/NAME
     target: Target,
 }
 

@@ -24,7 +24,7 @@ const SHORTEST_ADMIN_TOKEN: usize = 8;
 pub struct Serve {
     /// Definitions to use in place of the stored ones: a TOML file, or a folder of them
     file: Option<PathBuf>,
-    /// The store, as sqlite://PATH [default: tidegate.db in the data folder]
+    /// The store, as sqlite://PATH or postgres://USER@HOST/DATABASE [default: tidegate.db in the data folder]
     #[arg(long, env = "TIDEGATE_STORE", hide_env_values = true, value_name = "URL")]
     store: Option<String>,
     /// The API's address; port 0 picks a free one
@@ -33,6 +33,21 @@ pub struct Serve {
     /// This node's name [default: the host's]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// The set of nodes to join, in a PostgreSQL database
+    #[arg(long, env = "TIDEGATE_DOMAIN", default_value = "default", value_name = "NAME")]
+    domain: String,
+    /// Shown with the node; can be repeated
+    #[arg(long = "label", value_name = "LABEL")]
+    labels: Vec<String>,
+    /// Start paused, until `tidegate resume node/NAME`
+    #[arg(long)]
+    paused: bool,
+    /// Run no commands or calls here; the API and remote workers are still served
+    #[arg(long)]
+    no_work: bool,
+    /// Submit no schedule's ticks from this node
+    #[arg(long)]
+    no_schedules: bool,
     /// How many attempts run at once on this node
     #[arg(long, default_value_t = 256, value_name = "N")]
     slots: u32,
@@ -74,9 +89,8 @@ impl Serve {
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let router = tidegate_server::router(node.handle(), &token);
         let server = tokio::spawn(tidegate_server::serve(listener, router, async { drop(stopped.await) }));
-        let status = node.status().await?;
-        tracing::info!(jobs = status.jobs.len(), gates = status.gates.len(), "Tidegate is ready at {url}");
-        if status.definitions_version == 0 {
+        tracing::info!("Tidegate is ready at {url}");
+        if self.file.is_none() && node.definitions().await.version == 0 {
             tracing::warn!("no job is defined; give `serve` a file, or run `tidegate apply FILE`");
         }
 
@@ -93,17 +107,36 @@ impl Serve {
     }
 
     fn builder(&self, options: &Options) -> Result<Builder> {
-        let mut builder =
-            Node::builder(&options.data).slots(self.slots).run_commands(self.command_slots).run_http();
+        let mut builder = Node::builder(&options.data).slots(self.slots);
+        builder = self.labels.iter().fold(builder, Builder::label);
+        if !self.no_work {
+            builder = builder.run_commands(self.command_slots).run_http();
+        }
+        if self.no_schedules {
+            builder = builder.without_schedules();
+        }
+        if self.paused {
+            builder = builder.paused();
+        }
         if let Some(file) = &self.file {
             builder = builder.definitions(Sources::read(file)?);
         }
         if let Some(name) = &self.node {
             builder = builder.name(name);
         }
+        if let Some(url) = self.store.as_ref().filter(|store| is_postgres(store)) {
+            return Ok(builder.postgres(url, &self.domain));
+        }
+        ensure!(
+            self.domain == "default",
+            "--domain needs --store postgres://...; a SQLite store is one domain"
+        );
         if let Some(store) = &self.store {
             let path = store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")).unwrap_or(store);
-            ensure!(!path.contains("://") && !path.is_empty(), "--store must be sqlite://PATH");
+            ensure!(
+                !path.contains("://") && !path.is_empty(),
+                "--store must be sqlite://PATH or postgres://USER@HOST/DATABASE"
+            );
             builder = builder.sqlite(path);
         }
         Ok(builder)
@@ -119,6 +152,10 @@ impl Serve {
         tracing::info!("stopping the running attempts");
         node.interrupt().await;
     }
+}
+
+pub(super) fn is_postgres(store: &str) -> bool {
+    store.starts_with("postgres://") || store.starts_with("postgresql://")
 }
 
 struct Signals {

@@ -1,28 +1,60 @@
 //! `status`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use tidegate::Counts;
-use tidegate::api::{GateView, JobView, Status};
+use tidegate::api::{Domains, GateView, JobView, NodeView, Status};
+use tidegate::defs::show_duration;
 
 use super::Options;
 use crate::output::{or_blank, relative, say, table};
 
-pub async fn run(options: &Options) -> Result<()> {
-    options.report(&options.client()?.get(&["status"]).await?, show)
+#[derive(clap::Args)]
+pub struct Show {
+    /// List every domain in the database instead
+    #[arg(long)]
+    all_domains: bool,
+}
+
+impl Show {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        if !self.all_domains {
+            return options.report(&options.client()?.get(&["status"]).await?, show);
+        }
+        options.report(&options.client()?.get(&["domains"]).await?, |Domains { domains }| {
+            let rows = domains.iter().map(|domain| {
+                let [nodes, unfinished, succeeded, failed] =
+                    [domain.nodes, domain.unfinished, domain.succeeded, domain.failed]
+                        .map(|count| count.to_string());
+                [domain.name.clone(), nodes, unfinished, succeeded, failed]
+            });
+            table(["DOMAIN", "NODES", "UNFINISHED", "SUCCEEDED", "FAILED"], rows)
+        })
+    }
+}
+
+fn node_row(node: &NodeView) -> [String; 6] {
+    let state = match (node.silent_ms, &node.paused) {
+        (Some(silence), _) => format!("SILENT for {}", show_duration(Duration::from_millis(silence))),
+        _ if node.draining => "shutting down".into(),
+        (_, Some(pause)) => format!("PAUSED by {}", pause.by),
+        _ => "up".into(),
+    };
+    let slots = format!("{} of {}", node.slots_in_use, node.slots);
+    [
+        node.name.clone(),
+        state,
+        slots,
+        relative(node.started_at),
+        node.labels.join(", "),
+        or_blank(node.warning.as_ref()),
+    ]
 }
 
 fn show(Status { version, definitions_version, nodes, jobs, gates }: &Status) -> Result<()> {
     say(format_args!("Tidegate {version}, definitions version {definitions_version}\n"))?;
-    let rows = nodes.iter().map(|node| {
-        let state = if node.draining { "shutting down" } else { "up" };
-        [
-            node.name.clone(),
-            state.into(),
-            format!("{} of {}", node.slots_in_use, node.slots),
-            relative(node.started_at),
-        ]
-    });
-    table(["NODE", "STATE", "SLOTS", "STARTED"], rows)?;
+    table(["NODE", "STATE", "SLOTS", "STARTED", "LABELS", "NOTES"], nodes.iter().map(node_row))?;
     if !jobs.is_empty() {
         say("")?;
         let header =

@@ -13,7 +13,11 @@ fn roles_for(method: &str, path: &str) -> &'static str {
         (_, "/healthz" | "/readyz") => "nobody viewer submitter worker operator admin",
         (_, "/openapi.json") => "viewer submitter worker operator admin",
         (_, "/v1/work") => "worker admin",
-        _ if path.starts_with("/v1/tokens") || path == "/v1/definitions" => "admin",
+        _ if path.starts_with("/v1/tokens")
+            || ["/v1/definitions", "/v1/domains", "/v1/backup"].contains(&path) =>
+        {
+            "admin"
+        }
         ("POST", "/v1/runs" | "/v1/runs/batch") => "submitter operator admin",
         ("POST", _) => "operator admin",
         _ if path.starts_with("/v1/runs") || path == "/v1/jobs/{name}" => "viewer submitter operator admin",
@@ -84,7 +88,7 @@ fn a_token_can_be_limited_to_some_jobs() {
 }
 
 #[test]
-fn tokens_are_stored_hashed_and_can_be_revoked() {
+fn sqlite_tokens_are_stored_hashed_and_can_be_revoked() {
     let mut server = Server::start(JOBS);
     let created = server.post("/v1/tokens", json!({"user": "on-call", "role": "operator"}));
     let (token, admin) = (created["token"].as_str().unwrap(), server.token.clone());
@@ -106,6 +110,23 @@ fn tokens_are_stored_hashed_and_can_be_revoked() {
     );
     server.cli(&["token", "revoke", created["id"].as_str().unwrap()]);
     assert_eq!(server.raw(token, "GET", "/v1/status", "").status(), 401);
+}
+
+#[test]
+fn a_revoked_worker_is_given_nothing_more() {
+    let server = Server::start(JOBS);
+    let created = server.post("/v1/tokens", json!({"user": "w", "role": "worker"}));
+    let earlier = server.submit("b", json!({}));
+    let token = &server.work(json!({"jobs": ["b"]}))["attempts"][0]["token"];
+    let call = json!({"worker": "w", "jobs": ["a"], "wait": 60, "results": [{"token": token, "state": "succeeded"}]});
+    std::thread::scope(|scope| {
+        let waiting = scope
+            .spawn(|| server.raw(created["token"].as_str().unwrap(), "POST", "/v1/work", call.to_string()));
+        server.finished(earlier);
+        server.cli(&["token", "revoke", created["id"].as_str().unwrap()]);
+        server.submit("a", json!({}));
+        has(waiting.join().unwrap().text().unwrap(), r#""attempts":[]"#);
+    });
 }
 
 #[test]

@@ -123,14 +123,35 @@ fn the_environment_is_clean() {
     let printed = server.cli(&["submit", "env", r#"{"a": 1}"#, "--wait"]);
     let mut lines: Vec<&str> = printed.lines().filter(|line| !line.starts_with("PATH=")).collect();
     lines.sort_unstable();
-    let expected =
-        "A=1|B=from the node|C=from a file|HOME=/home/node|LC_TIME=C|TIDEGATE_ATTEMPT=1|TIDEGATE_RUN_ID=1";
+    let expected = "A=1|B=[secret]|C=[secret]|HOME=/home/node|LC_TIME=C|TIDEGATE_ATTEMPT=1|TIDEGATE_RUN_ID=1";
     assert_eq!(lines.join("|"), expected);
+    assert!(!server.cli(&["logs", "1"]).contains("from "));
     has(
         server.cli_error(&["submit", "lacking", "--wait"]),
         "can't read a secret from the environment variable UNSET",
     );
     assert!(!server.get("/v1/definitions").to_string().contains("from "));
+}
+
+#[test]
+fn a_secret_reaches_the_command_as_it_was_meant() {
+    let server =
+        Server::start("[job.a]\nshell = 'test \"$S\" = \"from a file\"'\nenv = { S = { file = 'secret' } }");
+    server.write("secret", "\u{feff}from a file\r\n");
+    server.cli(&["submit", "a", "--wait"]);
+    std::fs::remove_file(server.path("secret")).unwrap();
+    assert!(server.program("mkfifo").arg("secret").status().unwrap().success());
+    has(server.cli_error(&["submit", "a", "--wait"]), "it is not a small, regular file");
+}
+
+#[test]
+fn a_command_that_ended_in_time_is_judged_by_its_exit() {
+    let server = Server::start(
+        "[job.a]\nshell = '''(trap '' TERM; touch ready; sleep 300) & until [ -e ready ]; do sleep 0.01; done'''\ntimeout = '3s'\nstop_grace = '4s'\n\
+         [job.b]\nshell = 'sleep 300 & kill -34 $$'",
+    );
+    assert_eq!(outcomes(&server.finished(server.submit("a", json!({})))), ["succeeded"]);
+    has(server.cli_error(&["submit", "b", "--wait"]), "killed by signal 34");
 }
 
 #[test]

@@ -69,6 +69,17 @@ fn runs_of_a_removed_job_wait_for_its_return() {
 }
 
 #[test]
+fn an_empty_file_removes_nothing() {
+    let mut server = Server::start("[job.a]\nworker = true");
+    server.kill();
+    server.write("empty.toml", "");
+    has(
+        server.cli_error(&["serve", "empty.toml"]),
+        "the definitions have no jobs, and the store's have some",
+    );
+}
+
+#[test]
 fn stored_definitions_serve_without_their_file() {
     let mut server = Server::start("[job.a]\ncommand = ['echo', 'stored']");
     server.arguments.clear();

@@ -67,6 +67,19 @@ fn templates_fill_each_part_as_data() {
 }
 
 #[test]
+fn a_secret_that_the_backend_echoes_is_not_kept() {
+    let backend =
+        Backend::start(|call| Reply::Full(400, "a: b".into(), format!("bad {}", call.headers["x-key"])));
+    let server = serve(&backend, "[job.a]\nhttp = { url = 'URL', headers = { X-Key = { file = 'key' } } }");
+    server.write("key", "open-sesame");
+    let run = server.finished(server.submit("a", json!({})));
+    assert_eq!(
+        (&run["error"], &run["output"]["body"]),
+        (&json!("HTTP 400 Bad Request: bad [secret]"), &json!("bad [secret]"))
+    );
+}
+
+#[test]
 fn the_status_decides_what_happens() {
     let backend = Backend::start(|call| {
         Reply::Full(call.line[6..].parse().unwrap(), "location: /200".into(), "why".into())
@@ -119,7 +132,7 @@ fn defer_closes_a_shared_gate_until_it_is_resumed() {
     has(server.why(sibling), "gate g is closed for 59m");
     assert_eq!(server.get("/v1/gates/g")["enabled_by_guard"], false);
     server.cli(&["resume", "gate/g"]);
-    assert_eq!(server.finished(sibling)["state"], "succeeded");
+    assert_eq!([1, sibling].map(|id| server.finished(id)["state"].clone()), ["succeeded"; 2]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Tests through the built binary, grouped by what a user does.
 
 mod access;
+mod cluster;
 mod commands;
 mod crashes;
 mod definitions;

@@ -4,10 +4,6 @@ use serde_json::json;
 
 use crate::support::{Server, has, outcomes, until};
 
-fn sqlite(server: &Server, sql: &str) -> rusqlite::Result<i64> {
-    rusqlite::Connection::open(server.path(".tidegate/tidegate.db"))?.query_row(sql, [], |row| row.get(0))
-}
-
 #[test]
 fn retention_takes_old_history_and_keeps_failures() {
     let server = Server::start(
@@ -22,9 +18,9 @@ fn retention_takes_old_history_and_keeps_failures() {
     assert_eq!(["succeeded", "failed"].map(|state| server.count("a", state)), [0, 1]);
     assert_eq!((outcomes(&server.run(failed)).len(), server.cli(&["logs", "1"])), (2, "log".into()));
     for table in ["logs", "attempts"] {
-        assert_eq!(sqlite(&server, &format!("SELECT count(*) FROM {table} WHERE run <> {failed}")), Ok(0));
+        assert_eq!(server.rows(table, &format!("run <> {failed}")), 0);
     }
-    assert_eq!(sqlite(&server, "SELECT count(*) FROM starts"), Ok(0));
+    assert_eq!(server.rows("starts", "true"), 0);
 }
 
 #[test]
@@ -39,7 +35,7 @@ fn retention_leaves_a_failure_that_blocks_a_key() {
 }
 
 #[test]
-fn a_reader_that_holds_an_old_snapshot_stops_nothing() {
+fn sqlite_a_reader_that_holds_an_old_snapshot_stops_nothing() {
     let server = Server::start("[job.a]\ncommand = ['true']");
     let reader = rusqlite::Connection::open(server.path(".tidegate/tidegate.db")).unwrap();
     reader.execute_batch("BEGIN; SELECT count(*) FROM live").unwrap();
@@ -47,7 +43,7 @@ fn a_reader_that_holds_an_old_snapshot_stops_nothing() {
 }
 
 #[test]
-fn a_result_is_kept_while_the_store_fails() {
+fn sqlite_a_result_is_kept_while_the_store_fails() {
     let server = Server::start(
         "[job.a]\nshell = 'echo ran >> marks; until [ -e go ]; do sleep 0.01; done; echo done'\nconcurrency = 1",
     );
@@ -73,16 +69,20 @@ fn a_result_is_kept_while_the_store_fails() {
 }
 
 #[test]
-fn a_store_that_cannot_be_used_is_refused_and_left_alone() {
+fn sqlite_a_store_that_cannot_be_used_is_refused_and_left_alone() {
     let mut server = Server::start("[job.a]\nworker = true");
     has(server.cli_error(&["serve"]), "is in use by another Tidegate process");
+    has(
+        server.cli_error(&["serve", "--data", "other", "--store", ".tidegate/tidegate.db"]),
+        "one SQLite store serves one node",
+    );
     server.submit("a", json!({}));
     server.kill();
 
     let database = rusqlite::Connection::open(server.path(".tidegate/tidegate.db")).unwrap();
     database.pragma_update(None, "user_version", 99).unwrap();
     has(server.cli_error(&["serve"]), "the store has format 99, and this release reads up to 1");
-    assert_eq!(sqlite(&server, "SELECT count(*) FROM live"), Ok(1));
+    assert_eq!(server.rows("live", "true"), 1);
 
     rusqlite::Connection::open(server.path("other.db"))
         .unwrap()

@@ -16,6 +16,7 @@ fn bad_requests_name_their_cause_and_change_nothing() {
         ("/v1/runs", "{", 400, "not valid JSON"),
         ("/v1/runs", "{}", 422, "missing field `job`"),
         ("/v1/runs", r#"{"job": "snyc"}"#, 404, "there is no job snyc; did you mean sync?"),
+        ("/v1/runs", r#"{"job": "sync", "input": {"customer": null}}"#, 422, "input.customer is null"),
         ("/v1/runs", r#"{"job": "sync"}"#, 422, "input.customer is missing"),
         ("/v1/runs", r#"{"job": "sync", "input": {"customer": 1}, "key": "k"}"#, 422, "key can't be given"),
         ("/v1/runs", r#"{"job": "plain", "priority": 10}"#, 422, "priority must be from 0 to 9"),

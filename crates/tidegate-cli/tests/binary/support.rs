@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tidegate_lab::{Bouncer, Postgres};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tidegate");
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -55,22 +56,27 @@ pub struct Server {
     pub token: String,
     pub arguments: Vec<String>,
     pub env: Vec<(&'static str, String)>,
-    /// Shell words that go before the server's `exec`.
-    pub prelude: &'static str,
+
     http: reqwest::blocking::Client,
     folder: TempDir,
+    /// `TIDEGATE_TEST_STORE` of `postgres` or `pgbouncer` runs the same tests on those.
+    database: Option<(Option<Bouncer>, Postgres)>,
 }
 
 impl Server {
     /// Not started yet.
     pub fn new(definitions: &str) -> Self {
+        let store = std::env::var("TIDEGATE_TEST_STORE").ok();
+        let database = store.map(|store| (store, Postgres::start()));
         let server = Self {
+            database: database
+                .map(|(store, server)| ((store == "pgbouncer").then(|| Bouncer::start(&server)), server)),
             process: None,
             url: String::new(),
             token: String::new(),
             arguments: vec!["tidegate.toml".into()],
             env: Vec::new(),
-            prelude: "",
+
             http: reqwest::blocking::Client::builder()
                 .no_proxy()
                 .tls_certs_only([])
@@ -94,13 +100,16 @@ impl Server {
         server
     }
 
+    /// One node of a cluster.
+    pub fn node(definitions: &str, store: &str, arguments: &[&str]) -> Self {
+        Self::start_with(definitions, &[&["--store", store], arguments].concat())
+    }
+
     pub fn up(&mut self) {
         let _ = fs::remove_file(self.path(".tidegate/url"));
         let log = File::options().create(true).append(true).open(self.path("server.log")).unwrap();
-        let mut command = self.program("sh");
-        command
-            .args(["-c", &format!("{}\nexec \"$@\"", self.prelude), "sh", BINARY, "serve"])
-            .args(&self.arguments);
+        let mut command = self.program(BINARY);
+        command.arg("serve").args(&self.arguments);
         let mut process = Process(command.envs(self.env.clone()).stderr(log).spawn().unwrap());
         self.url = until("the server to listen", || {
             assert!(process.0.try_wait().unwrap().is_none(), "the server ended: {}", self.read("server.log"));
@@ -127,6 +136,25 @@ impl Server {
         self.up();
     }
 
+    /// How many rows of a table of the store match.
+    pub fn rows(&self, table: &str, condition: &str) -> i64 {
+        match &self.database {
+            Some((_, server)) => server
+                .sql(&format!("SELECT count(*) FROM tidegate.{table} WHERE {condition}"))
+                .unwrap()
+                .parse()
+                .unwrap(),
+            None => self
+                .sqlite()
+                .query_row(&format!("SELECT count(*) FROM {table} WHERE {condition}"), [], |row| row.get(0))
+                .unwrap(),
+        }
+    }
+
+    pub fn sqlite(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path(".tidegate/tidegate.db")).unwrap()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -147,6 +175,12 @@ impl Server {
         command.current_dir(&self.folder).env_clear().stdin(Stdio::null());
         command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
         command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+        if let Some((bouncer, server)) = &self.database {
+            command.env(
+                "TIDEGATE_STORE",
+                tidegate_lab::url(bouncer.as_ref().map_or(server.port, |bouncer| bouncer.port)),
+            );
+        }
         command.env("TIDEGATE_LISTEN", "127.0.0.1:0").env("TZ", "UTC");
         command
     }

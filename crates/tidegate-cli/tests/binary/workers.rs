@@ -136,6 +136,31 @@ fn a_worker_that_will_not_stop_keeps_its_slot_until_it_has() {
 }
 
 #[test]
+fn a_worker_that_is_never_lost_keeps_its_slot_until_an_operator_releases_it() {
+    let server =
+        Server::start("[job.a]\nworker = true\nconcurrency = 1\nstop_grace = '10ms'\nlost_after = 'never'");
+    let (_, other) = (server.submit("a", json!({})), server.submit("a", json!({})));
+    take(&server, "a");
+    server.cli(&["cancel", "1"]);
+    server.finished(1);
+    has(server.why(other), "1 by work that may still be running");
+    server.cli(&["release", "1"]);
+    assert!(take(&server, "a").is_string());
+}
+
+#[test]
+fn large_inputs_and_outputs_spoil_no_call() {
+    let (server, large) = (Server::start("[job.a]\nworker = true"), "x".repeat(1_000_000));
+    server.post("/v1/runs/batch", json!({"runs": vec![json!({"job": "a", "input": large}); 20]}));
+    let attempts = server.work(json!({"jobs": ["a"], "max": 100}))["attempts"].take();
+    assert_eq!(attempts.as_array().unwrap().len(), 17);
+    let result = |index: usize, output: &str| json!({"token": attempts[index]["token"], "state": "succeeded", "output": output});
+    server.work(json!({"results": [result(0, &large.repeat(2)), result(1, "fine")]}));
+    has(&server.run(1)["error"], "the worker's output is unusable");
+    assert_eq!(server.run(2)["state"], "succeeded");
+}
+
+#[test]
 fn a_call_that_hung_up_costs_no_attempt() {
     let server = Server::start("[job.a]\nworker = true\nattempts = 1\n[job.b]\nworker = true");
     server.submit("b", json!({}));

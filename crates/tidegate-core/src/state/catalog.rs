@@ -48,6 +48,15 @@ pub(crate) struct GateEntry {
     pub(crate) closed_until: Option<Steady>,
     pub(crate) closed_keys: HashMap<Key, Steady>,
     pub(crate) buckets: HashMap<Measure, Bucket>,
+    pub(crate) reserved: Option<Reserved>,
+}
+
+/// A slot that this node leaves to a run that ranks higher, and that only another node can take.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Reserved {
+    pub(crate) job: JobId,
+    pub(crate) priority: u8,
+    pub(crate) until: Steady,
 }
 
 impl GateEntry {
@@ -142,6 +151,7 @@ impl Catalog {
                 closed_until: None,
                 closed_keys: HashMap::new(),
                 buckets: HashMap::new(),
+                reserved: None,
             });
             self.gate_ids.insert(target.clone(), id);
             id

@@ -7,7 +7,8 @@ use tidegate_defs::{Name, Target};
 use super::catalog::{GateList, counts_keys};
 use super::{Packed, State, Status};
 use crate::ids::{JobId, KeyId};
-use crate::queues::Scope;
+use crate::peers::Load;
+use crate::queues::{FlowId, Scope};
 use crate::{Grant, Linger, Phase, RunId, Steady, Token};
 
 /// One slot in each of some gates.
@@ -64,9 +65,12 @@ impl State {
         self.set_ticket(token.run, Packed { status: Status::Running, ..ticket });
         let hold = self.take_hold(ticket.job, ticket.key, &grant.terms.gates, false);
         *self.open_turns.get_or_insert_with(grant.turn, || 0) += 1;
-        if self.is_here(grant) {
-            self.host.slots_used += 1;
-            self.host.command_slots_used += u32::from(grant.is_process);
+        if grant.worker.is_none() {
+            let load = self.loads.get_or_insert_with(grant.node, Load::default);
+            *load = Load { slots: load.slots + 1, commands: load.commands + u32::from(grant.is_process) };
+            if grant.is_process {
+                self.queues.wake(Scope::CommandSlots);
+            }
         }
         let (renewed, grant) = (self.now.steady, grant.clone());
         let is_remote = grant.worker.is_some();
@@ -89,12 +93,42 @@ impl State {
             self.open_turns.remove(&grant.turn);
             self.outbox.closed_turns.push(grant.turn);
         }
-        if self.is_here(&grant) {
-            self.host.slots_used -= 1;
+        if grant.worker.is_none() {
+            self.unload(&grant);
+        }
+    }
+
+    fn unload(&mut self, grant: &Grant) {
+        let load = self.loads.get_mut(&grant.node).expect("an attempt is in its node's load");
+        let before = *load;
+        *load = Load { slots: before.slots - 1, commands: before.commands - u32::from(grant.is_process) };
+        if before.slots == 1 {
+            self.loads.remove(&grant.node);
+        }
+        if self.is_here(grant) {
             self.queues.wake(Scope::Slots);
-            if grant.is_process {
-                self.host.command_slots_used -= 1;
-                self.queues.wake(Scope::CommandSlots);
+        } else if self
+            .host
+            .peers
+            .iter()
+            .any(|peer| peer.capacity.node == grant.node && peer.capacity.slots == before.slots)
+        {
+            self.queues.wake_takers();
+        }
+        if grant.is_process {
+            self.queues.wake(Scope::CommandSlots);
+        }
+    }
+
+    /// Jobs take turns across nodes too, and a slot that was left to another node has been taken.
+    pub(super) fn note_start_elsewhere(&mut self, run: RunId) {
+        let Some(&Packed { job, priority, .. }) = self.tickets.get(run) else { return };
+        self.queues.count_turn(FlowId::new(job, priority));
+        for index in 0..self.catalog[job].gates.len() {
+            let gate = self.catalog[job].gates[index];
+            if self.catalog[gate].reserved.take_if(|reserved| reserved.job == job).is_some() {
+                self.queues.wake(Scope::Gate(gate));
+                self.queues.wake(Scope::Job(job));
             }
         }
     }
@@ -122,7 +156,7 @@ impl State {
 
     /// Whether the attempts run in this process.
     pub(crate) fn is_here(&self, grant: &Grant) -> bool {
-        grant.worker.is_none() && grant.node == self.host.capacity.node
+        grant.worker.is_none() && grant.node == self.host.own.capacity.node
     }
 
     pub(super) fn start_linger(&mut self, token: Token, record: &Linger) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_defs::Time;
+use tidegate_defs::{TargetKind, Time};
 
 use super::State;
 use crate::ids::JobId;
@@ -28,8 +28,12 @@ impl State {
                 self.start_linger(*token, linger);
                 true
             }
+            Record::Recovery(pending) => return self.recovery = Some(pending.clone()),
             Record::Definitions(definitions) => return self.define(definitions.clone()),
-            Record::Pause(target, pause) => return self.catalog.gate_mut(target).pause = Some(pause.clone()),
+            Record::Pause(target, pause) => {
+                self.catalog.gate_mut(target).pause = Some(pause.clone());
+                return self.queues.wake(Scope::CommandSlots);
+            }
             Record::Cursor(job, schedule, cursor) => {
                 let job = self.catalog.intern_job(job);
                 self.catalog[job].cursors.insert(schedule.clone(), *cursor);
@@ -51,9 +55,13 @@ impl State {
         self.end_of(id).inspect(|end| self.alarms.records.unset(*end, id.clone()));
         match id {
             RecordId::Definitions => self.define(Default::default()),
+            RecordId::Recovery => self.recovery = None,
             RecordId::Pause(target) => {
                 let gate = self.catalog.intern_gate(target);
                 self.catalog[gate].pause = None;
+                if target.kind == TargetKind::Node {
+                    self.queues.wake_takers();
+                }
                 self.queues.wake(Scope::Gate(gate));
                 for schedule in std::mem::take(&mut self.alarms.stalled) {
                     self.alarms.ticks.set(Time::ZERO, schedule);
@@ -68,7 +76,9 @@ impl State {
                 self.queues.wake(Scope::Gate(gate));
             }
             RecordId::Closure(target, Some(key)) => {
-                self.catalog.gate_mut(target).closed_keys.remove(key);
+                let gate = self.catalog.intern_gate(target);
+                self.catalog[gate].closed_keys.remove(key);
+                self.keys.find(key).inspect(|key| self.queues.wake_key(gate, *key));
             }
             RecordId::Linger(token) => self.end_linger(*token),
             RecordId::Cursor(job, schedule) => {
@@ -91,15 +101,18 @@ impl State {
             RecordId::Closure(target, None) => gate(target)?.closed_until,
             RecordId::Closure(target, Some(key)) => gate(target)?.closed_keys.get(key).copied(),
             RecordId::Linger(token) => Some(self.lingers.get(token)?.record.until),
-            RecordId::Definitions | RecordId::Pause(_) | RecordId::Cursor(..) | RecordId::Credential(_) => {
-                None
-            }
+            RecordId::Definitions
+            | RecordId::Recovery
+            | RecordId::Pause(_)
+            | RecordId::Cursor(..)
+            | RecordId::Credential(_) => None,
         }
     }
 
     fn arm_schedules(&mut self, job: JobId) {
         let entry = &self.catalog[job];
-        let Some(definition) = entry.definition.as_ref().filter(|_| self.host.capacity.runs_schedules) else {
+        let Some(definition) = entry.definition.as_ref().filter(|_| self.host.own.capacity.runs_schedules)
+        else {
             return;
         };
         for (index, schedule) in definition.schedules.iter().enumerate() {

@@ -21,6 +21,7 @@ pub(crate) struct Packed {
     pub(crate) attempts: u32,
     pub(crate) used: u32,
     pub(crate) priority: u8,
+    pub(crate) size: u8,
     pub(crate) phase: Phase,
     pub(crate) status: Status,
 }
@@ -99,10 +100,11 @@ pub(crate) struct KeyUse {
 
 impl State {
     pub(super) fn add_ticket(&mut self, run: RunId, ticket: &Ticket) {
-        let Ticket { priority, cost, order, expires_at, progress, .. } = *ticket;
+        let Ticket { priority, size, cost, order, expires_at, progress, .. } = *ticket;
         let packed = Packed {
             job: self.catalog.intern_job(&ticket.job),
             key: self.keys.acquire(&ticket.key),
+            size,
             priority,
             cost,
             order,
@@ -132,9 +134,9 @@ impl State {
     }
 
     pub(crate) fn unpack(&self, packed: &Packed) -> Ticket {
-        let Packed { priority, cost, order, expires_at, .. } = *packed;
+        let Packed { priority, size, cost, order, expires_at, .. } = *packed;
         let (job, key) = (self.catalog[packed.job].name.clone(), self.keys.text(packed.key).clone());
-        Ticket { job, key, priority, cost, order, expires_at, progress: packed.progress() }
+        Ticket { job, key, size, priority, cost, order, expires_at, progress: packed.progress() }
     }
 
     fn relink(&mut self, run: RunId, before: Option<&Packed>, after: Option<&Packed>) {

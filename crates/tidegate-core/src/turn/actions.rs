@@ -7,7 +7,7 @@ use tidegate_defs::{Name, Time};
 
 use super::Turn;
 use crate::state::{Packed, Status};
-use crate::{Fact, Phase, Progress, Refusal, RunId, RunState, Ticket};
+use crate::{Fact, Phase, Progress, RecordId, Refusal, RunId, RunState, Ticket};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -102,6 +102,14 @@ impl Turn<'_> {
         results
     }
 
+    /// The operator knows that the run's earlier attempts have stopped.
+    fn end_lingers(&mut self, run: RunId) -> bool {
+        let tokens: Vec<_> =
+            self.state.lingers.iter().map(|(token, _)| *token).filter(|token| token.run == run).collect();
+        tokens.iter().for_each(|token| self.decide(Fact::Removed(RecordId::Linger(*token))));
+        !tokens.is_empty()
+    }
+
     fn act_on(
         &mut self,
         run: RunId,
@@ -115,6 +123,9 @@ impl Turn<'_> {
             (None, Some(past)) => (past.state, past.ticket),
             (None, None) => return Err(Refusal::NoSuchRun(run)),
         };
+        if action == Action::Release && only.is_empty() && state != RunState::Held && self.end_lingers(run) {
+            return Ok(true);
+        }
         let has_moved_on = !only.is_empty() && !only.contains(&state);
         if has_moved_on || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel {
             return Ok(false);

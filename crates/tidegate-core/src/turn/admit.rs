@@ -5,38 +5,90 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use rand::Rng;
-use tidegate_defs::Work;
+use tidegate_defs::{Name, Terms, Work};
 
 use super::{STEPS_PER_TURN, Start, Turn};
 use crate::check::{Block, Taker};
-use crate::ids::JobId;
+use crate::ids::{GateId, JobId};
 use crate::queues::Candidate;
-use crate::state::Packed;
+use crate::state::{Packed, Reserved};
 use crate::{Fact, Grant, MeterId, Record, RunId, Token};
+
+/// Long enough for another node to hear of a free slot, even by polling.
+const ROOM_LEFT_FOR: std::time::Duration = std::time::Duration::from_millis(250);
 
 type Grants = HashMap<(JobId, Taker), Arc<Grant>>;
 
 impl Turn<'_> {
     pub(super) fn admit(&mut self) -> Vec<Start> {
         let (mut starts, mut grants) = (Vec::new(), Grants::new());
-        for _ in 0..STEPS_PER_TURN {
-            let Some(candidate) = self.state.host.has_demand().then(|| self.state.queues.next()).flatten()
-            else {
-                break;
-            };
-            let ticket = *self.state.tickets.get(candidate.run).expect("a queued run has a ticket");
+        let mut steps = STEPS_PER_TURN;
+        while let Some((candidate, ticket)) = self.next_startable(&mut steps) {
             if ticket.expires_at <= self.now().wall {
                 self.expire(candidate.run);
-            } else if let Some(block) =
-                self.state.check(candidate.run, &ticket, ControlFlow::Break).break_value()
-            {
-                self.park(candidate, &ticket, block);
             } else {
                 starts.push(self.start(candidate.run, &ticket, &mut grants));
                 self.state.queues.started(candidate);
+                // The inputs of a turn's starts are all in memory at once.
+                steps = steps.saturating_sub(ticket.size.into());
             }
         }
         starts
+    }
+
+    /// Parks whatever is blocked, up to the first run that isn't.
+    pub(super) fn next_startable(&mut self, steps: &mut usize) -> Option<(Candidate, Packed)> {
+        while *steps > 0 && self.state.has_demand() {
+            *steps -= 1;
+            let candidate = self.state.queues.next()?;
+            let ticket = *self.state.tickets.get(candidate.run).expect("a queued run has a ticket");
+            match self.state.check(candidate.run, &ticket, ControlFlow::Break).break_value() {
+                Some(Block::NoTaker) if self.state.takers_elsewhere(ticket.job).next().is_some() => {
+                    self.leave_room(candidate, &ticket)
+                }
+                Some(block) => self.park(candidate, &ticket, block),
+                None => return Some((candidate, ticket)),
+            }
+        }
+        None
+    }
+
+    /// A node that frees a slot would otherwise always fill it again itself, whatever ranks higher.
+    fn leave_room(&mut self, candidate: Candidate, ticket: &Packed) {
+        let state = &mut *self.state;
+        let limited = |gate: &GateId| state.catalog[*gate].limits.concurrency.is_some();
+        let gates: Vec<GateId> = state.catalog[ticket.job].gates.iter().copied().filter(limited).collect();
+        if gates.is_empty() {
+            return self.park(candidate, ticket, Block::NoTaker);
+        }
+        let by_key = |block| {
+            if block == Block::NoTaker { ControlFlow::Continue(()) } else { ControlFlow::Break(block) }
+        };
+        if let Some(block) = state.check(candidate.run, ticket, by_key).break_value() {
+            return self.park(candidate, ticket, block);
+        }
+        let until = state.now.steady + ROOM_LEFT_FOR;
+        for gate in gates {
+            state.catalog[gate].reserved =
+                Some(Reserved { job: ticket.job, priority: ticket.priority, until });
+        }
+        state.alarms.flows.set(until, Block::NoTaker.scope(ticket.job));
+        self.park(candidate, ticket, Block::NoTaker);
+        // If two nodes each leave the slot to the other, this decides it the next time.
+        self.state.queues.count_turn(candidate.flow);
+    }
+
+    pub(super) fn grant(&self, terms: &Arc<Terms>, worker: Option<Name>) -> Grant {
+        let (state, capacity) = (&*self.state, &self.state.host.own.capacity);
+        Grant {
+            turn: state.head.turn + 1,
+            node: capacity.node,
+            node_name: capacity.name.clone(),
+            worker,
+            is_process: false,
+            started: state.now,
+            terms: terms.clone(),
+        }
     }
 
     fn park(&mut self, candidate: Candidate, ticket: &Packed, block: Block) {
@@ -55,22 +107,18 @@ impl Turn<'_> {
 
     fn start(&mut self, run: RunId, ticket: &Packed, grants: &mut Grants) -> Start {
         self.charge(ticket);
-        let state = &mut *self.state;
-        let taker = state.taker(ticket.job).expect("the check found a taker");
-        let job = state.catalog[ticket.job].definition.clone().expect("the check found a definition");
+        let taker = self.state.taker(ticket.job).expect("the check found a taker");
+        let job = self.state.catalog[ticket.job].definition.clone().expect("the check found a definition");
         let poll = if let Taker::Poll(poll) = taker { Some(poll) } else { None };
         let grant = grants.entry((ticket.job, taker)).or_insert_with(|| {
+            let worker = poll.map(|poll| self.state.host.worker(poll).clone());
             Arc::new(Grant {
-                turn: state.head.turn + 1,
-                node: state.host.capacity.node,
-                node_name: state.host.capacity.name.clone(),
-                worker: poll.map(|poll| state.host.worker(poll).clone()),
                 is_process: matches!(job.work, Work::Command(_)),
-                started: state.now,
-                terms: job.terms.clone(),
+                ..self.grant(&job.terms, worker)
             })
         });
-        poll.inspect(|poll| state.host.give_to(*poll));
+        let state = &mut *self.state;
+        poll.inspect(|poll| state.host.give_to(*poll, ticket.size));
         let token = Token { run, attempt: ticket.attempts + 1, secret: state.random.next_u64() };
         let key = state.keys.text(ticket.key).clone();
         self.decide(Fact::Started { token, grant: grant.clone() });

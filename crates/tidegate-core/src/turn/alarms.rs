@@ -7,34 +7,45 @@ use crate::{Fact, RunId, RunState};
 impl Turn<'_> {
     pub(super) fn ring_alarms(&mut self) {
         for _ in 0..STEPS_PER_TURN {
-            if !self.ring_one_of_each() {
+            // One of each, so that a flood of one kind delays no other.
+            if !(self.ring_shared() | self.ring_own()) {
                 break;
             }
         }
     }
 
-    /// One of each, so that a flood of one kind delays no other.
-    fn ring_one_of_each(&mut self) -> bool {
+    /// Rings the alarms that change nothing stored, and says whether any of the others is due.
+    pub(super) fn ring_own_alarms(&mut self) -> bool {
+        (0..STEPS_PER_TURN).take_while(|_| self.ring_own()).count();
+        let (now, alarms) = (self.now(), &self.state.alarms);
+        [alarms.leases.next(), alarms.records.next()].into_iter().flatten().any(|at| at <= now.steady)
+            || [alarms.expiries.next(), alarms.ticks.next()].into_iter().flatten().any(|at| at <= now.wall)
+    }
+
+    fn ring_shared(&mut self) -> bool {
         let now = self.now();
         let rang = [
             self.state.alarms.leases.pop_due(now.steady).map(|run| self.judge_lease(run)),
             self.state.alarms.expiries.pop_due(now.wall).map(|run| self.expire(run)),
-            self.state.alarms.due.pop_due(now.wall).map(|run| {
-                let ticket = *self.state.tickets.get(run).expect("a run with an alarm has a ticket");
-                self.state.set_ticket(run, Packed { status: Status::Waiting, ..ticket });
-            }),
             self.state.alarms.ticks.pop_due(now.wall).map(|(job, index)| self.tick(job, index)),
             self.state.alarms.records.pop_due(now.steady).map(|id| match self.state.end_of(&id) {
                 Some(end) if end > now.steady => self.state.alarms.records.set(end, id),
                 Some(_) => self.decide(Fact::Removed(id)),
                 None => {}
             }),
-            self.state.alarms.flows.pop_due(now.steady).map(|scope| self.state.queues.wake(scope)),
-            self.state
-                .alarms
-                .lanes
-                .pop_due(now.steady)
-                .map(|(gate, key)| self.state.queues.wake_key(gate, key)),
+        ];
+        rang.iter().any(Option::is_some)
+    }
+
+    fn ring_own(&mut self) -> bool {
+        let (now, state) = (self.now(), &mut *self.state);
+        let rang = [
+            state.alarms.due.pop_due(now.wall).map(|run| {
+                let ticket = *state.tickets.get(run).expect("a run with an alarm has a ticket");
+                state.set_ticket(run, Packed { status: Status::Waiting, ..ticket });
+            }),
+            state.alarms.flows.pop_due(now.steady).map(|scope| state.queues.wake(scope)),
+            state.alarms.lanes.pop_due(now.steady).map(|(gate, key)| state.queues.wake_key(gate, key)),
         ];
         rang.iter().any(Option::is_some)
     }

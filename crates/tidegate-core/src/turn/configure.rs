@@ -2,16 +2,35 @@
 
 use std::sync::Arc;
 
-use tidegate_defs::{Definitions, Name, Target};
+use tidegate_defs::{Definitions, Name, Target, TargetKind, Time};
 
 use super::Turn;
-use crate::{Credential, Cursor, Fact, Pause, Record, RecordId, Refusal, Versioned};
+use crate::state::{Packed, Status};
+use crate::{Credential, Cursor, Fact, Pause, Phase, Progress, Record, RecordId, Refusal, Versioned};
+
+const VERSIONS_REMEMBERED: usize = 100;
 
 impl Turn<'_> {
+    /// Takes the definitions that a node starts with. False if they are an earlier version and
+    /// other nodes are alive: a node that restarts in the middle of a deploy must not undo it.
+    pub fn start_with(&mut self, definitions: Definitions, others_alive: bool) -> bool {
+        let current = &self.state.definitions;
+        if current.definitions.changes_to(&definitions).is_empty() {
+            return true;
+        } else if others_alive && current.earlier.contains(&definitions.fingerprint()) {
+            return false;
+        }
+        self.define(definitions, &Name::const_new("startup"));
+        true
+    }
+
     /// Makes these the domain's definitions, as its next version.
     pub fn define(&mut self, definitions: Definitions, user: &Name) {
-        let version = self.state.definitions.version + 1;
-        let new = Arc::new(Versioned { version, definitions });
+        let current = &self.state.definitions;
+        let (version, last) = (current.version + 1, current.definitions.fingerprint());
+        let earlier =
+            std::iter::once(last).chain(current.earlier.iter().copied()).take(VERSIONS_REMEMBERED).collect();
+        let new = Arc::new(Versioned { version, definitions, earlier });
         self.decide(Fact::Put(Record::Definitions(new)));
         // A new schedule starts from now: it has missed nothing.
         let cursor = Cursor { through: self.now().wall, skipped: 0 };
@@ -39,19 +58,41 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Also reopens a gate that a deferral has closed.
+    /// Also ends the deferrals that have closed it or its keys.
     pub fn resume(&mut self, target: &Target, user: &Name) -> Result<(), Refusal> {
-        let closure =
-            Some(RecordId::Closure(target.clone(), None)).filter(|id| self.state.end_of(id).is_some());
-        let pause = self.is_paused(target)?.then(|| RecordId::Pause(target.clone()));
-        if pause.is_some() || closure.is_some() {
+        let is_paused = self.is_paused(target)?;
+        let Some(id) = self.state.catalog.find_gate(target) else { return Ok(()) };
+        let (state, gate) = (&*self.state, &self.state.catalog[id]);
+        let mut keys: Vec<_> =
+            gate.closed_keys.keys().cloned().map(Some).chain(gate.closed_until.map(|_| None)).collect();
+        keys.sort();
+        let mut facts = Vec::new();
+        if !keys.is_empty() {
+            let is_deferred = |ticket: &Packed| {
+                (ticket.phase, ticket.status) == (Phase::Deferred, Status::Retrying)
+                    && state.catalog[ticket.job].gates.contains(&id)
+            };
+            for (run, ticket) in state.tickets.range(0..=u64::MAX).filter(|(_, ticket)| is_deferred(ticket)) {
+                facts.push(Fact::Updated {
+                    run,
+                    progress: Progress { not_before: Time::ZERO, ..ticket.progress() },
+                    ending: None,
+                });
+            }
+        }
+        facts.extend(keys.into_iter().map(|key| Fact::Removed(RecordId::Closure(target.clone(), key))));
+        facts.extend(is_paused.then(|| Fact::Removed(RecordId::Pause(target.clone()))));
+        if !facts.is_empty() {
             self.audit("resume", target.to_string(), user, format!("{} is resumed", target.in_words()));
         }
-        pause.into_iter().chain(closure).for_each(|id| self.decide(Fact::Removed(id)));
+        facts.into_iter().for_each(|fact| self.decide(fact));
         Ok(())
     }
 
     fn is_paused(&self, target: &Target) -> Result<bool, Refusal> {
+        if target.kind == TargetKind::Node {
+            return Ok(self.state.pause_of(target).is_some());
+        }
         let used = self.state.gate_use(target);
         let used =
             used.ok_or_else(|| Refusal::undefined(target.clone(), &self.state.definitions.definitions))?;

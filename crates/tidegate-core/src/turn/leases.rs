@@ -1,9 +1,12 @@
-//! Attempts whose holders have gone quiet.
+//! The leases of remote workers.
 
 use tidegate_defs::show_duration;
 
 use super::Turn;
-use crate::{Fact, NodeId, Report, RunId, Token, Verdict};
+use crate::{Fact, Report, RunId, Token, Verdict};
+
+/// Told to a worker whose attempts are never counted as lost.
+pub const ENDLESS_LEASE: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 
 impl Turn<'_> {
     /// Extends the leases of those attempts that are still in flight.
@@ -12,20 +15,6 @@ impl Turn<'_> {
             holding.iter().filter(|token| self.state.holds(token)).map(|token| token.run).collect();
         if !runs.is_empty() {
             self.decide(Fact::Renewed(runs));
-        }
-    }
-
-    /// Counts as lost the attempts that ran in processes known to have ended.
-    pub fn settle(&mut self, has_ended: impl Fn(NodeId) -> bool) {
-        let attempts = self.state.attempts.iter().map(|(_, attempt)| attempt);
-        let gone = attempts.filter(|attempt| attempt.grant.worker.is_none() && has_ended(attempt.grant.node));
-        let gone: Vec<_> = gone.map(|each| (each.token, each.grant.clone(), each.timeout_at())).collect();
-        let now = self.now().steady;
-        for (token, grant, timeout_at) in gone {
-            // After a long stop, a call lingers only as it would have from its timeout.
-            let until = timeout_at.map_or(now, |at| at.min(now)) + grant.terms.linger;
-            let message = format!("node {} stopped during the attempt", grant.node_name);
-            self.end_attempt(Report::new(token, Verdict::Lost).saying(message), grant, Some(until));
         }
     }
 
@@ -45,7 +34,7 @@ impl Turn<'_> {
             let verdict = if attempt.cancelled.is_some() { Verdict::Stopped } else { Verdict::TimedOut };
             let message = format!("worker {worker} did not stop within {}", show_duration(terms.stop_grace));
             // It may not have heard yet, and may go on for as long as its lease.
-            (Report::new(token, verdict).saying(message), lease_end.unwrap_or(now))
+            (Report::new(token, verdict).saying(message), lease_end.unwrap_or(now + ENDLESS_LEASE))
         } else {
             if attempt.stop_at().is_some_and(|at| at <= now) {
                 self.state.outbox.stops.push(token);

@@ -59,10 +59,15 @@ impl Turn<'_> {
         }
         let ending = Ending { grant, outcome, output: report.output, message: report.message.map(storable) };
         match next {
-            Next::Finish(state) => self.finish_with(run, &ticket, state, ending),
+            Next::Finish(state) => {
+                let (catalog, failed) = (&self.state.catalog, state == RunState::Failed);
+                let blocks = failed
+                    && catalog[ticket.job].gates.iter().any(|gate| catalog[*gate].limits.blocks_on_failure());
+                self.finish_with(run, &ticket, state, blocks, ending);
+            }
             Next::Again(pause, counts) => {
                 let progress = Progress {
-                    phase: Phase::Open,
+                    phase: if outcome == Outcome::Deferred { Phase::Deferred } else { Phase::Open },
                     not_before: if pause.is_zero() { Time::ZERO } else { self.now().wall + pause },
                     attempts: ticket.attempts + 1,
                     used: ticket.used + u32::from(counts),
@@ -96,13 +101,16 @@ impl Turn<'_> {
         (outcome, next)
     }
 
-    fn finish_with(&mut self, run: RunId, ticket: &Packed, state: RunState, ending: Ending) {
-        let catalog = &self.state.catalog;
-        let job = catalog[ticket.job].name.clone();
-        let failed = state == RunState::Failed;
-        let blocks =
-            failed && catalog[ticket.job].gates.iter().any(|gate| catalog[*gate].limits.blocks_on_failure());
-        if failed {
+    pub(super) fn finish_with(
+        &mut self,
+        run: RunId,
+        ticket: &Packed,
+        state: RunState,
+        blocks: bool,
+        ending: Ending,
+    ) {
+        let job = self.state.catalog[ticket.job].name.clone();
+        if state == RunState::Failed {
             let message =
                 format!("run {run} failed: {}", ending.message.as_deref().unwrap_or("no reason was given"));
             self.announce(EventKind::RunFailed, ticket.job, Some(run), message);
@@ -156,7 +164,7 @@ impl Turn<'_> {
 }
 
 /// Bounded, and free of the NUL that PostgreSQL's text can't hold.
-fn storable(mut message: String) -> String {
+pub(super) fn storable(mut message: String) -> String {
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     message.replace('\0', "\u{fffd}")
 }

@@ -45,6 +45,10 @@ impl Submission {
         Ok(Self { job: job.into(), input: Json::from_value(input)?, ..Self::default() })
     }
 
+    pub fn job(&self) -> &Name {
+        &self.job
+    }
+
     pub fn key(self, key: impl Into<Key>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
@@ -98,6 +102,13 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// For a run that is recorded only to be failed.
+    pub(super) fn unchecked(job: Name, input: Json) -> Self {
+        let (submission, placed) =
+            (Submission { job, input, ..Submission::default() }, Placed { key: Key::default(), cost: 1 });
+        Self { submission, placed, priority: 4, expires: None, version: 0 }
+    }
+
     /// The job and idempotency key to look up before the turn.
     pub fn identity(&self) -> Option<(Name, Name)> {
         self.submission.idempotency_key.clone().map(|key| (self.submission.job.clone(), key))
@@ -125,6 +136,8 @@ pub struct Accepted {
 /// Runs of a batch that have passed `max_waiting` but are not in the state yet.
 #[derive(Default)]
 struct Admitted {
+    /// Whether `max_waiting` applies.
+    bounded: bool,
     count: u64,
     by_gate: hashbrown::HashMap<(GateId, Option<Key>), u64>,
     keys: Idempotency,
@@ -134,11 +147,21 @@ impl Turn<'_> {
     /// Takes all of the runs or none. A refusal gives the place of the run that caused it.
     pub fn submit(
         &mut self,
-        mut runs: Vec<Prepared>,
+        runs: Vec<Prepared>,
         user: &Name,
         known: &mut Idempotency,
     ) -> Result<Vec<Accepted>, Refusal> {
-        let mut admitted = Admitted::default();
+        self.take(runs, user, known, true)
+    }
+
+    pub(super) fn take(
+        &mut self,
+        mut runs: Vec<Prepared>,
+        user: &Name,
+        known: &mut Idempotency,
+        bounded: bool,
+    ) -> Result<Vec<Accepted>, Refusal> {
+        let mut admitted = Admitted { bounded, ..Admitted::default() };
         let mut accepted = Vec::with_capacity(runs.len());
         for (index, prepared) in runs.iter_mut().enumerate() {
             accepted.push(self.accept(prepared, known, &mut admitted).map_err(|refusal| refusal.at(index))?);
@@ -177,7 +200,10 @@ impl Turn<'_> {
         }
         let job =
             self.state.catalog.find_job(&prepared.submission.job).expect("a defined job is in the catalog");
-        self.check_backlog(job, &prepared.placed.key, admitted)?;
+        if admitted.bounded {
+            self.check_backlog(job, &prepared.placed.key, admitted)?;
+        }
+        admitted.count += 1;
         Ok(Accepted { run, repeated: false })
     }
 
@@ -193,7 +219,6 @@ impl Turn<'_> {
                 limit,
             });
         }
-        admitted.count += 1;
         for &id in &state.catalog[job].gates {
             let gate = &state.catalog[id];
             let mut count = |key: Option<Key>, waiting: u32, limit: u32| {
@@ -215,12 +240,13 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn add(&mut self, run: RunId, prepared: Prepared, user: &Name) {
+    pub(super) fn add(&mut self, run: RunId, prepared: Prepared, user: &Name) {
         let Prepared { submission, placed: Placed { key, cost }, priority, expires, .. } = prepared;
         let now = self.now();
         let scheduled_at = submission.at.unwrap_or(now.wall);
         let not_before = if scheduled_at > now.wall { scheduled_at } else { Time::ZERO };
         let ticket = Ticket {
+            size: Ticket::size_of(submission.input.as_str().len()),
             job: submission.job,
             key,
             priority,

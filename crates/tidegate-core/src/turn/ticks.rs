@@ -7,7 +7,7 @@ use tidegate_defs::{Missed, Name, Overlap, Schedule, Time};
 
 use super::Turn;
 use crate::ids::JobId;
-use crate::{Cursor, EventKind, Fact, Idempotency, Record, Submission};
+use crate::{Cursor, EventKind, Fact, Idempotency, Record, Refusal, Submission};
 
 /// A clock set back by more than this was wrong before, as Debian's cron also assumes. Schedules
 /// then follow the new time instead of waiting for the old one.
@@ -44,7 +44,13 @@ impl Turn<'_> {
             Missed::Latest => (Some(last), "a later tick is due"),
             Missed::Skip => (Some(last).filter(|last| now.since(*last) <= ON_TIME), "the time has passed"),
         };
-        if chosen.is_some_and(|tick| !self.submit_tick(&definition.name, schedule, tick)) {
+        if let Some(Err(refusal)) = chosen.map(|tick| self.submit_tick(&definition.name, schedule, tick)) {
+            // Once for each tick, not for each try.
+            if now.since(last) < RETRY_WHEN_FULL {
+                let message =
+                    format!("a tick of \"{}\" is waiting for room: {}", schedule.id, refusal.cause());
+                self.announce(EventKind::ScheduleBlocked, job, None, message);
+            }
             return self.state.alarms.ticks.set(now + RETRY_WHEN_FULL, (job, index));
         }
         let through = chosen.unwrap_or(last);
@@ -61,12 +67,11 @@ impl Turn<'_> {
         self.decide(Fact::Put(Record::Cursor(definition.name.clone(), schedule.id.clone(), cursor)));
     }
 
-    /// False if the backlog has no room.
-    fn submit_tick(&mut self, job: &Name, schedule: &Schedule, tick: Time) -> bool {
+    fn submit_tick(&mut self, job: &Name, schedule: &Schedule, tick: Time) -> Result<(), Refusal> {
         let submission =
             Submission { job: job.clone(), input: schedule.input.clone(), ..Submission::default() };
         let prepared = submission.at(tick).prepare(&self.state.definitions);
         let user = Name::const_new("schedule");
-        prepared.and_then(|prepared| self.submit(vec![prepared], &user, &mut Idempotency::new())).is_ok()
+        prepared.and_then(|prepared| self.submit(vec![prepared], &user, &mut Idempotency::new())).map(drop)
     }
 }

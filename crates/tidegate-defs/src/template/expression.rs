@@ -7,7 +7,7 @@ use minijinja::value::{Value as Jinja, ValueKind};
 use minijinja::{Environment, UndefinedBehavior};
 
 use super::{Context, FillError};
-use crate::{Mistake, json, nearest};
+use crate::{MAX_JSON_BYTES, Mistake, json, nearest};
 
 const RUN_FIELDS: [&str; 5] = ["run.id", "run.job", "run.key", "run.attempt", "run.scheduled_at"];
 
@@ -23,6 +23,8 @@ pub(super) struct Expression {
     source: String,
     /// Dotted paths that the expression reads, sorted.
     variables: Vec<String>,
+    /// Those beside a `*`, which would repeat a string: "5" * 2 is "55".
+    factors: Vec<String>,
     /// `None` for a plain path into the input, which is copied from its text to keep every digit.
     compiled: Option<Arc<minijinja::Expression<'static, 'static>>>,
 }
@@ -51,7 +53,14 @@ impl Expression {
         variables.sort();
         variables.iter().try_for_each(|variable| check_variable(variable))?;
         let plain = steps(source).is_some_and(|mut steps| steps.all(is_plain_step));
-        Ok(Self { source: source.into(), variables, compiled: (!plain).then(|| Arc::new(compiled)) })
+        let squeezed = source.replace(' ', "");
+        let is_factor = |path: &&String| {
+            let times = format!("*{path}");
+            let mut after = squeezed.split(&times).skip(1);
+            squeezed.contains(&format!("{path}*")) || after.any(|rest| !rest.starts_with(['|', '[', '.']))
+        };
+        let factors = variables.iter().filter(is_factor).cloned().collect();
+        Ok(Self { source: source.into(), variables, factors, compiled: (!plain).then(|| Arc::new(compiled)) })
     }
 
     pub(super) fn source(&self) -> &str {
@@ -68,6 +77,10 @@ impl Expression {
             let found = find(input, &self.source).ok_or_else(|| FillError::Missing(self.source.clone()))?;
             return Ok(Value(found.into()));
         };
+        let is_number = |path: &&String| find(input, path).is_none_or(|value| !value.starts_with(['"', '[']));
+        if let Some(factor) = self.factors.iter().find(|path| !is_number(path)) {
+            return Err(FillError::unfit(factor, "is multiplied, but is not a number"));
+        }
         let reads_input = self.variables.iter().any(|variable| variable.starts_with("input"));
         let run = minijinja::context! {
             id => context.id,
@@ -79,8 +92,11 @@ impl Expression {
         let scope =
             minijinja::context! { run, input => if reads_input { to_jinja(input) } else { ().into() } };
         let result = compiled.eval(scope);
-        if let Some(text) = result.as_ref().ok().and_then(to_json) {
+        let mut text = String::new();
+        if result.as_ref().is_ok_and(|value| write_json(value, &mut text).is_some()) {
             return Ok(Value(text.into()));
+        } else if text.len() > MAX_JSON_BYTES {
+            return Err(FillError::unfit(&self.source, format!("is over {MAX_JSON_BYTES} bytes long")));
         }
         let absent =
             self.variables.iter().find(|path| path.starts_with("input") && find(input, path).is_none());
@@ -151,23 +167,29 @@ fn to_jinja(text: &str) -> Jinja {
     }
 }
 
-/// `None` if any part of the value is undefined.
-fn to_json(value: &Jinja) -> Option<String> {
+/// `None` if any part of the value is undefined, or once it is too long: a list can be lazy and huge.
+fn write_json(value: &Jinja, out: &mut String) -> Option<()> {
     let quoted = |value: &Jinja| serde_json::to_string(&value.to_string()).ok();
-    Some(match value.kind() {
+    match value.kind() {
         ValueKind::Undefined | ValueKind::Invalid => return None,
-        ValueKind::None => "null".into(),
-        ValueKind::Bool => value.is_true().to_string(),
-        ValueKind::Number => Some(value.to_string()).filter(|text| text.parse().is_ok_and(f64::is_finite))?,
-        ValueKind::Seq | ValueKind::Iterable => {
-            let items: Option<Vec<String>> = value.try_iter().ok()?.map(|item| to_json(&item)).collect();
-            format!("[{}]", items?.join(","))
+        ValueKind::None => out.push_str("null"),
+        ValueKind::Bool => out.push_str(&value.is_true().to_string()),
+        ValueKind::Number => {
+            out.push_str(&Some(value.to_string()).filter(|text| text.parse().is_ok_and(f64::is_finite))?)
         }
-        ValueKind::Map => {
-            let field =
-                |name: Jinja| Some(format!("{}:{}", quoted(&name)?, to_json(&value.get_item(&name).ok()?)?));
-            format!("{{{}}}", value.try_iter().ok()?.map(field).collect::<Option<Vec<String>>>()?.join(","))
+        ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => {
+            let is_map = value.kind() == ValueKind::Map;
+            out.push(if is_map { '{' } else { '[' });
+            for (index, item) in value.try_iter().ok()?.enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                if is_map {
+                    out.push_str(&(quoted(&item)? + ":"));
+                }
+                write_json(&if is_map { value.get_item(&item).ok()? } else { item }, out)?;
+            }
+            out.push(if is_map { '}' } else { ']' });
         }
-        _ => quoted(value)?,
-    })
+        _ => out.push_str(&quoted(value)?),
+    }
+    (out.len() <= MAX_JSON_BYTES).then_some(())
 }

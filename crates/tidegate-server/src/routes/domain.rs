@@ -2,7 +2,7 @@
 
 use axum::Json;
 use serde::{Deserialize, Serialize};
-use tidegate::api::{GateView, JobView, Status};
+use tidegate::api::{GateView, JobView, NodeView, Status};
 use tidegate::{Error, Handle, Target};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -21,6 +21,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_gates))
         .routes(routes!(show_gate))
         .routes(routes!(switch_gate))
+        .routes(routes!(switch_node))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -77,6 +78,18 @@ async fn switch_job(
 ) -> Answer<JobView> {
     switch.turn(&caller, Target::job(&name)).await?;
     Ok(Json(caller.job(&name).await?))
+}
+
+/// Pause or resume the nodes with a name
+#[utoipa::path(post, path = "/v1/nodes/{name}/{switch}", tag = "domain",
+    params(("name" = String, Path), ("switch" = inline(Switch), Path)), responses((status = OK, body = NodeView)))]
+async fn switch_node(
+    caller: Caller<Operate>,
+    Path((name, switch)): Path<(String, Switch)>,
+) -> Answer<NodeView> {
+    caller.node(&name).await?;
+    switch.turn(&caller, Target::node(&name)).await?;
+    Ok(Json(caller.node(&name).await?))
 }
 
 /// List the shared gates

@@ -55,7 +55,7 @@ async fn submit_batch(
 ) -> Result<(StatusCode, Json<Ids>), Refused> {
     batch.runs.iter().try_for_each(|run| caller.check_job(Some(&run.job)))?;
     if batch.dry_run {
-        caller.check_batch(batch.runs)?;
+        caller.check_batch(batch.runs).await?;
         return Ok((StatusCode::OK, Json(Ids { ids: Vec::new() })));
     }
     Ok((StatusCode::CREATED, Json(Ids { ids: caller.submit_batch(batch.runs).await? })))

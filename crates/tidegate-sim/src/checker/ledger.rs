@@ -44,7 +44,8 @@ impl Checker {
                 }
             }
         }
-        decided.facts.iter().try_for_each(|fact| self.note(fact, now, &mut cancelled))?;
+        let asked_to_resume = asked.iter().any(|each| matches!(each, Asked::Resume(..)));
+        decided.facts.iter().try_for_each(|fact| self.note(fact, now, asked_to_resume, &mut cancelled))?;
         self.runs.values_mut().for_each(|run| run.was_due |= run.not_before <= now.wall.0);
         ensure(cancelled.is_empty(), Promise::OneEnd, || format!("{cancelled:?} were cancelled, and go on"))?;
         let unheard = self.runs.iter().find(|(_, run)| {
@@ -144,18 +145,27 @@ impl Checker {
         })
     }
 
-    fn note(&mut self, fact: &Fact, now: Now, cancelled: &mut Vec<RunId>) -> Result<(), Violation> {
+    fn note(
+        &mut self,
+        fact: &Fact,
+        now: Now,
+        asked_to_resume: bool,
+        cancelled: &mut Vec<RunId>,
+    ) -> Result<(), Violation> {
         match fact {
             Fact::Submitted { run, ticket, payload } if payload.user == "schedule" => {
                 self.tick(*run, &ticket.job, payload, now)?
             }
             Fact::Updated { run, progress, ending: Some(_) } => {
-                ensure(progress.phase == Phase::Open, Promise::OneEnd, || {
+                ensure(matches!(progress.phase, Phase::Open | Phase::Deferred), Promise::OneEnd, || {
                     format!("run {run} goes on as {progress:?}")
                 })?;
                 self.end_attempt(*run, None, now)?;
                 let run = self.runs.get_mut(run).expect("its attempt was found");
                 (run.not_before, run.was_due) = (progress.not_before.0, false);
+            }
+            Fact::Updated { run, progress, ending: None } if asked_to_resume => {
+                self.runs.get_mut(run).expect("only known runs change").not_before = progress.not_before.0;
             }
             Fact::Finished { run, state, ending: Some(_), .. } => {
                 self.end_attempt(*run, Some(*state), now)?

@@ -93,7 +93,8 @@ impl World {
             return Err(Violation::new(Promise::Progress, "the node spins"));
         }
         let (now, node_id) = (self.clock(), self.node.capacity.node);
-        let mut fetched = self.node.store.fetch(&needs(&requests)).expect("the store is readable");
+        let mut fetched =
+            self.node.store.begin(&needs(&requests)).expect("the store is readable").1.unwrap_or_default();
         self.reports.extend(self.backend.take_reports(self.now));
         let renewals = self.backend.renewals(self.now);
         let polls = self.open_polls();

@@ -42,7 +42,7 @@ impl Node {
     }
 
     pub(super) fn load(&mut self, now: Now, seed: [u8; 32]) -> State {
-        let mut new = |head: Option<Head>| {
+        let mut new = |head: Option<Head>, _| {
             State::new(head.unwrap_or(Head::first(now.wall)), now, self.capacity.clone(), seed)
         };
         self.store.load(&mut new).expect("the store is readable")

@@ -4,10 +4,7 @@ use rusqlite::{Connection, Result, named_params};
 use tidegate_defs::Time;
 
 use crate::Sweep;
-use crate::batch::BLOCK;
-
-/// More than a turn finishes, so that sweeping between turns keeps up.
-const BLOCKS_PER_SWEEP: usize = 64;
+use crate::batch::{BLOCK, BLOCKS_PER_SWEEP};
 
 const IN_BLOCK: &str =
     "history.id BETWEEN :first AND :last AND history.state = :state AND history.id NOT IN blocking";
@@ -55,7 +52,7 @@ pub(super) fn sweep(connection: &Connection, sweep: Sweep) -> Result<bool> {
         // A block that has only blocking runs left must stay, for lists to find them.
         let sql = "UPDATE blocks SET oldest = coalesce(?, 9223372036854775807) WHERE state = ? AND block = ?";
         connection.prepare_cached(sql)?.execute((oldest, state, block))?;
-        let sql = "DELETE FROM blocks WHERE state = :state AND block = :first / 256
+        let sql = "DELETE FROM blocks WHERE state = :state AND block = :first / (:last - :first + 1)
             AND NOT EXISTS (SELECT 1 FROM history WHERE id BETWEEN :first AND :last AND state = :state)";
         connection.prepare_cached(sql)?.execute(&values[1..4])?;
     }

@@ -5,7 +5,7 @@ use rusqlite::{Connection, Result, params};
 use tidegate_core::{Head, Progress, RunId, Ticket};
 use tidegate_defs::{Json, Time};
 
-use crate::batch::{Finish, encode_record, stretches};
+use crate::batch::{Finish, encode_record, expiry, stretches};
 use crate::{Batch, LOG_BYTES, starts};
 
 pub(super) fn write(connection: &Connection, batch: &Batch) -> Result<()> {
@@ -50,10 +50,6 @@ fn replay(connection: &Connection, run: RunId, ticket: &Ticket) -> Result<()> {
         submitted_at, scheduled_at, submitter, idempotency_key, input FROM history WHERE id = ?";
     connection.prepare_cached(sql)?.execute((ticket.order.0, expiry(ticket), run.0))?;
     connection.prepare_cached("DELETE FROM history WHERE id = ?")?.execute([run.0]).map(drop)
-}
-
-fn expiry(ticket: &Ticket) -> Option<i64> {
-    (ticket.expires_at != Time::NEVER).then_some(ticket.expires_at.0)
 }
 
 fn submit(connection: &Connection, batch: &Batch) -> Result<()> {

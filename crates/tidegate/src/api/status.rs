@@ -22,6 +22,28 @@ pub struct NodeView {
     pub slots: u32,
     pub slots_in_use: u32,
     pub draining: bool,
+    pub labels: Vec<String>,
+    pub paused: Option<Pause>,
+    /// Since its last heartbeat, if that is overdue.
+    pub silent_ms: Option<u64>,
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Domains {
+    pub domains: Vec<DomainView>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct DomainView {
+    pub name: String,
+    /// Those that are up.
+    pub nodes: u64,
+    pub unfinished: u64,
+    pub succeeded: u64,
+    pub failed: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -36,7 +36,8 @@ pub struct WorkResult {
     pub token: String,
     pub state: WorkState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub output: Option<Json>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Json>))]
+    pub output: Option<Box<serde_json::value::RawValue>>,
     /// Beside `succeeded`, this is a warning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

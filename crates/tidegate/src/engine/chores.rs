@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tidegate_defs::{Retention, Time};
+use tidegate_defs::Retention;
 use tidegate_store::Sweep;
 
 use super::Engine;
@@ -22,7 +22,11 @@ impl Default for Chores {
 
 impl Engine {
     pub(super) fn do_chores(&mut self) {
-        let Some(state) = self.state.as_ref().filter(|_| self.chores.next <= Instant::now()) else { return };
+        let Some(state) =
+            self.state.as_ref().filter(|_| self.outage.is_none() && self.chores.next <= Instant::now())
+        else {
+            return;
+        };
         self.watchers.retain(|_, watchers| {
             watchers.retain(|watcher| !watcher.is_closed());
             !watchers.is_empty()
@@ -30,7 +34,10 @@ impl Engine {
         self.polls.forget_ended(state);
         let retention = &state.definitions().definitions.settings.retention;
         let mut pause = interval(retention);
-        for sweep in Sweep::due(retention, Time::now()) {
+        if let Err(error) = self.store.tidy() {
+            tracing::debug!("can't trim the journal: {error}");
+        }
+        for sweep in Sweep::due(retention, self.clock.now().wall) {
             match self.store.sweep(sweep) {
                 Ok(false) => {}
                 Ok(true) => pause = Duration::ZERO,

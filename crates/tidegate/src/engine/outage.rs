@@ -9,7 +9,7 @@ use crate::Error;
 use crate::inbox::Write;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Logs past this are dropped, so that a long outage can't use up memory.
 const MAX_KEPT_LOG_BYTES: usize = 32 << 20;
 
@@ -17,6 +17,8 @@ pub(super) struct Outage {
     cause: String,
     pause: Duration,
     pub(super) retry_at: Instant,
+    /// This pass takes a turn, to see whether the store works.
+    pub(super) is_being_tried: bool,
 }
 
 impl Outage {
@@ -32,12 +34,17 @@ impl Engine {
             tracing::error!("the store is failing, so submissions are refused and nothing starts: {error}");
         }
         let pause = self.outage.as_ref().map_or(FIRST_PAUSE, |outage| (outage.pause * 2).min(LONGEST_PAUSE));
-        self.outage = Some(Outage { cause: error.to_string(), pause, retry_at: Instant::now() + pause });
+        self.outage = Some(Outage {
+            cause: error.to_string(),
+            pause,
+            retry_at: Instant::now() + pause,
+            is_being_tried: false,
+        });
         self.published.set_store_is_failing(true);
         writes.into_iter().rev().for_each(|write| self.writes.push_front(write));
         self.refuse_callers();
         self.polls.release_all(self.state.as_mut());
-        if self.state.is_none() {
+        if self.state.is_none() && !self.is_shared {
             // If this fails too, reads are refused until the next try.
             let _ = self.load();
         }
@@ -53,8 +60,8 @@ impl Engine {
     /// Whether to take a turn now.
     pub(super) fn is_ready(&mut self) -> bool {
         let Some(outage) = &mut self.outage else { return true };
-        if Instant::now() < outage.retry_at {
-            self.refuse_callers();
+        outage.is_being_tried = Instant::now() >= outage.retry_at;
+        if !outage.is_being_tried {
             return false;
         }
         outage.retry_at = Instant::now() + outage.pause;
@@ -63,20 +70,11 @@ impl Engine {
             return false;
         }
         self.state.iter_mut().for_each(|state| state.resume_listening(self.clock.now().steady));
-        // With nothing to write there is nothing to fail, so the next caller finds out.
-        if self.writes.is_empty()
-            && self
-                .state
-                .as_ref()
-                .is_some_and(|state| state.next_turn(self.clock.now()) != Some(Duration::ZERO))
-        {
-            self.outage = None;
-            self.published.set_store_is_failing(false);
-        }
+
         true
     }
 
-    fn refuse_callers(&mut self) {
+    pub(super) fn refuse_callers(&mut self) {
         let Some(outage) = &self.outage else { return };
         let mut log_bytes = 0;
         for write in std::mem::take(&mut self.writes) {

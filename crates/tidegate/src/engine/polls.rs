@@ -4,14 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
-use tidegate_core::{PollId, Report, Start, State, Token, Verdict};
+use tidegate_core::{ENDLESS_LEASE, PollId, Report, Start, State, Token, Verdict};
 use tidegate_store::Material;
 
 use crate::api::Assignment;
 use crate::inbox::WorkCall;
-
-/// Told to a worker whose attempts are never counted as lost.
-const ENDLESS_LEASE: Duration = Duration::from_secs(24 * 3600);
 
 struct Open {
     call: Box<WorkCall>,
@@ -89,6 +86,16 @@ impl Polls {
 
     pub(super) fn withdraw(&mut self, id: PollId, state: &mut State) {
         self.close(id, state);
+    }
+
+    /// Offers the open calls nothing more, and has the next `answer` end them.
+    pub(super) fn end_waits(&mut self, state: &mut State) {
+        let now = Instant::now();
+        self.deadlines = self.open.keys().map(|id| (now, *id)).collect();
+        for (id, open) in &mut self.open {
+            open.deadline = now;
+            state.close_poll(*id);
+        }
     }
 
     /// Answers every call with nothing.

@@ -1,19 +1,14 @@
 //! One turn: decide, commit, and only then answer and start.
 
-use std::time::Instant;
-
-use tidegate_core::{
-    Accepted, Decided, Event, EventKind, Fact, Record, RecordId, Refusal, Report, State, Turn, Verdict,
-};
-use tidegate_defs::Definitions;
-use tidegate_store::{Batch, Fetched, LogChunk, Material, Needs, StoreError};
+use tidegate_core::{Accepted, Decided, Event, EventKind, Refusal, Report, State, Turn, Verdict};
+use tidegate_store::{Batch, Fetched, LogChunk, Mail, Material, Needs, StoreError};
 
 use super::Engine;
 use crate::Error;
-use crate::inbox::{Act, Reply, Submit, Submitted, WorkCall, Write};
+use crate::inbox::{Reply, Submit, Submitted, WorkCall, Write};
 
 /// A write that has been decided, and waits for the commit.
-enum Answer {
+pub(super) enum Answer {
     Submit(Result<Vec<Accepted>, Refusal>, bool, Reply<Submitted>),
     Act(Vec<Result<bool, Refusal>>, Reply<Vec<Result<bool, Refusal>>>),
     Change(Result<bool, Refusal>, Reply<bool>),
@@ -29,51 +24,71 @@ struct Owed {
 }
 
 impl Engine {
-    /// Takes the definitions and settles old attempts together, before anything can start.
-    pub(crate) fn first_turn(&mut self, definitions: Option<Definitions>) -> Result<(), StoreError> {
-        let mut state = self.state.take().expect("a new engine has loaded its state");
-        let definitions =
-            definitions.filter(|new| !state.definitions().definitions.changes_to(new).is_empty());
-        let mut turn = state.turn(self.clock.now());
-        if let Some(definitions) = definitions {
-            turn.define(definitions, &"startup".into());
-        }
-        // This process holds the store's lock, so every other that used it has ended.
-        turn.settle(|node| node != self.capacity.node);
-        let decided = turn.finish();
-        let materials = self.store.commit(&Batch::new(&decided, &[]))?;
-        self.act_on(&mut state, decided, materials, Vec::new());
-        self.state = Some(state);
-        Ok(())
-    }
-
     pub(super) fn take_turn(&mut self) {
-        let Some(mut state) = self.state.take() else { return };
+        let Some(state) = &mut self.state else { return };
+        state.set_cut_off(self.published.contact.is_cut_off());
+        let has_duties = self.duties.has_mail
+            || self.duties.has_silent
+            || self.duties.must_declare
+            || state.must_declare();
+        if self.writes.is_empty()
+            && !has_duties
+            && self.outage.is_none()
+            && !state.wants_turn(self.clock.now())
+        {
+            let stops = state.take_stops();
+            stops.iter().for_each(|token| self.executor.stop(*token));
+            return drop(self.polls.answer(Vec::new(), &stops, state));
+        }
         let writes = self.next_writes();
-        let fetched = match self.store.fetch(&needs(&writes, &state)) {
-            Ok(fetched) => fetched,
-            Err(error) => {
-                self.state = Some(state);
-                return self.begin_outage(&error, writes);
-            }
-        };
-        let (decided, owed) = self.decide(&mut state, writes, fetched);
-        let batch = Batch::new(&decided, &owed.logs);
-        let wrote = !batch.is_empty();
+        let mail = if std::mem::take(&mut self.duties.has_mail) { self.store.mail() } else { Ok(Vec::new()) };
+        let (mail, (fetched, has_failed_over)) =
+            match mail.and_then(|mail| Ok((self.begin(&needs(&writes, &mail))?, mail))) {
+                Ok((begun, mail)) => (mail, begun),
+                Err(error) => return self.begin_outage(&error, writes),
+            };
+        self.duties.has_mail = !mail.is_empty();
+        let mut state = self.state.take().expect("a turn has begun");
+        let (decided, owed) = self.decide(&mut state, writes, mail, fetched, has_failed_over);
+        let mut batch = Batch::new(&decided, &owed.logs);
+        batch.took_mail = self.duties.has_mail;
         match self.store.commit(&batch) {
             Ok(materials) => {
-                if wrote {
-                    self.end_outage();
-                }
+                self.end_outage();
+                owed.reports.iter().for_each(|report| self.executor.forget(report.token));
                 self.act_on(&mut state, decided, materials, owed.answers);
                 self.state = Some(state);
             }
             // The state is ahead of the store now, so it is dropped.
-            Err(error) => self.undo(&error, decided, owed),
+            Err(error) => {
+                drop(state);
+                self.undo(&error, decided, owed);
+            }
         }
     }
 
-    fn decide(&mut self, state: &mut State, writes: Vec<Write>, mut fetched: Fetched) -> (Decided, Owed) {
+    /// Takes the lock, with the state up to date. Also says whether the database has failed over.
+    pub(super) fn begin(&mut self, needs: &Needs) -> Result<(Fetched, bool), StoreError> {
+        loop {
+            let (news, fetched) = self.store.begin(needs)?;
+            let has_failed_over = news.has_failed_over;
+            self.take_in(news)?;
+            if let Some(fetched) = fetched {
+                return Ok((fetched, has_failed_over));
+            }
+            self.duties.has_news = true;
+            self.catch_up()?;
+        }
+    }
+
+    fn decide(
+        &mut self,
+        state: &mut State,
+        writes: Vec<Write>,
+        mail: Vec<Mail>,
+        mut fetched: Fetched,
+        has_failed_over: bool,
+    ) -> (Decided, Owed) {
         for write in &writes {
             if let Write::Work(call) = write
                 && !call.reply.is_closed()
@@ -82,6 +97,26 @@ impl Engine {
             }
         }
         let (mut turn, mut owed) = (state.turn(self.clock.now()), Owed::default());
+        let mut writes = writes.into_iter().peekable();
+        if let Some(Write::Act(act)) = writes.next_if(|write| matches!(write, Write::Act(_))) {
+            let results =
+                turn.act(act.action, &act.runs, &act.only, std::mem::take(&mut fetched.finished), &act.user);
+            owed.answers.push(Answer::Act(results, act.reply));
+        }
+        // Starts that never ran are given back first, or declaring would count them as lost.
+        let writes: Vec<Write> = writes.collect();
+        writes.iter().filter(|_| self.duties.must_declare).for_each(|write| match write {
+            Write::Report(report) if report.verdict == Verdict::Undelivered => {
+                _ = turn.report(report.clone())
+            }
+            _ => {}
+        });
+        self.do_duties(&mut turn, has_failed_over);
+        for Mail { submission, fault, user, .. } in
+            mail.into_iter().filter(|each| fetched.mail.contains(&each.id))
+        {
+            turn.take_mailed(submission, fault, &user, &mut fetched.idempotency);
+        }
         for write in writes {
             match write {
                 Write::Report(report) => {
@@ -96,12 +131,7 @@ impl Engine {
                         reply,
                     ));
                 }
-                Write::Act(act) => {
-                    let Act { action, runs, only, user, reply } = *act;
-                    let results =
-                        turn.act(action, &runs, &only, std::mem::take(&mut fetched.finished), &user);
-                    owed.answers.push(Answer::Act(results, reply));
-                }
+                Write::Act(_) => unreachable!("an action only begins a turn"),
                 Write::Change(change, reply) => owed.answers.push(Answer::Change(change(&mut turn), reply)),
                 Write::Work(mut call) => {
                     hear_worker(&mut turn, &mut call);
@@ -112,7 +142,7 @@ impl Engine {
         (turn.finish(), owed)
     }
 
-    fn act_on(
+    pub(super) fn act_on(
         &mut self,
         state: &mut State,
         decided: Decided,
@@ -123,10 +153,7 @@ impl Engine {
         let (remote, local) = starts.into_iter().zip(materials).partition(|(start, _)| start.poll.is_some());
         self.executor.start(local);
         stops.iter().for_each(|token| self.executor.stop(*token));
-        if facts.iter().any(is_published) {
-            self.published.update(state);
-            self.chores.next = Instant::now();
-        }
+        self.notice(state, &facts);
         for answer in answers {
             match answer {
                 Answer::Submit(result, show, reply) => {
@@ -143,13 +170,6 @@ impl Engine {
         }
         let undelivered = self.polls.answer(remote, &stops, state);
         self.writes.extend(undelivered.into_iter().map(Write::Report));
-        if !self.watchers.is_empty() {
-            for fact in &facts {
-                if let Fact::Finished { run, .. } = fact {
-                    self.watchers.remove(run);
-                }
-            }
-        }
         events.iter().for_each(log);
     }
 
@@ -170,16 +190,18 @@ impl Engine {
     }
 }
 
-fn needs(writes: &[Write], state: &State) -> Needs {
-    let mut needs = Needs::default();
+fn needs(writes: &[Write], mail: &[Mail]) -> Needs {
+    let identity =
+        |Mail { submission, .. }: &Mail| Some((submission.job.clone(), submission.idempotency_key.clone()?));
+    let (identities, mail) =
+        (mail.iter().filter_map(identity).collect(), mail.iter().map(|each| each.id).collect());
+    let mut needs = Needs { identities, mail, finished: Vec::new() };
     for write in writes {
         match write {
             Write::Submit(submit) => {
                 needs.identities.extend(submit.runs.iter().filter_map(|run| run.identity()))
             }
-            Write::Act(act) => {
-                needs.finished.extend(act.runs.iter().filter(|run| state.state_of(**run).is_none()))
-            }
+            Write::Act(act) => needs.finished.extend(&act.runs),
             _ => {}
         }
     }
@@ -197,13 +219,6 @@ fn hear_worker(turn: &mut Turn, call: &mut WorkCall) {
         }
     }
     turn.renew(&call.holding);
-}
-
-fn is_published(fact: &Fact) -> bool {
-    matches!(
-        fact,
-        Fact::Put(Record::Definitions(_) | Record::Credential(_)) | Fact::Removed(RecordId::Credential(_))
-    )
 }
 
 fn log(Event { kind, subject, run, user, message }: &Event) {

@@ -15,21 +15,26 @@ use tidegate_defs::{Command, ExitCodes, FillError, Text};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::{Task, Tools, secret};
+use super::secret::Secrets;
+use super::{Task, Tools};
 use crate::keeper::{self, Exit, Notice, Orders};
 
 pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report {
-    let orders = match orders(task, command, tools).await {
+    let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), Secrets::default());
+    let orders = tokio::select! {
+        orders = orders(task, command, tools, &mut secrets) => orders,
+        report = &mut interruption => Err(report),
+    };
+    let orders = match orders {
         Ok(orders) => orders,
         Err(report) => return report,
     };
-    let mut capture = Capture::new(task.token, &tools.inbox);
-    let ended = supervise(task, &orders, &mut capture).await;
+    let mut capture = Capture::new(task.token, &tools.inbox, secrets);
+    let ended = supervise(task, tools, &orders, interruption, &mut capture).await;
     let (output, complaint) = capture.finish();
     let report = match ended {
-        // A process that exits with 0 on SIGTERM has not done its work.
-        Ok((_, Some(interrupted))) => interrupted,
-        Ok((exit, None)) => judge(task, exit, &command.exit_codes, &complaint),
+        Ok((Exit::Stopped, interrupted)) => interrupted.unwrap_or_else(|| task.cut_off()),
+        Ok((exit, _)) => judge(task, exit, &command.exit_codes, &complaint),
         Err(error) => {
             task.report(Verdict::Retry).saying(format!("the command's keeper process failed: {error}"))
         }
@@ -37,7 +42,12 @@ pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report
     Report { output, ..report }
 }
 
-async fn orders(task: &Task, command: &Command, tools: &Tools) -> Result<Orders, Report> {
+async fn orders(
+    task: &Task,
+    command: &Command,
+    tools: &Tools,
+    secrets: &mut Secrets,
+) -> Result<Orders, Report> {
     let context = task.context();
     let unfit = |error: FillError| {
         task.report(Verdict::Failed).saying(format!("the run no longer fits its job: {error}"))
@@ -57,7 +67,8 @@ async fn orders(task: &Task, command: &Command, tools: &Tools) -> Result<Orders,
         let value = match value {
             Text::Template(template) => fill(template)?,
             Text::Secret(secret) => {
-                let read = secret::read(secret)
+                let read = secrets
+                    .read(secret)
                     .await
                     .map_err(|message| task.report(Verdict::Retry).saying(message))?;
                 read.expose_secret().into()
@@ -74,13 +85,16 @@ async fn orders(task: &Task, command: &Command, tools: &Tools) -> Result<Orders,
         grace: task.job.terms.stop_grace,
         node: std::process::id(),
         lock: tools.keepers_lock.clone(),
+        lease: task.lease_deadline(tools, 90),
     })
 }
 
 /// Returns once no process of the attempt is left, with the report of an interruption if one came.
 async fn supervise(
     task: &Task,
+    tools: &Tools,
     orders: &Orders,
+    mut interruption: impl Future<Output = Report> + Unpin,
     capture: &mut Capture<'_>,
 ) -> io::Result<(Exit, Option<Report>)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
@@ -97,8 +111,8 @@ async fn supervise(
     control.write_all(&line).await?;
 
     let watch = async {
-        let (mut notices, mut interruption) =
-            (BufReader::new(notices).lines(), std::pin::pin!(task.interruption()));
+        let mut notices = BufReader::new(notices).lines();
+        let renew_every = task.job.terms.lost_after.unwrap_or_default() / 20;
         let (mut group, mut interrupted) = (None, None);
         let exit = loop {
             tokio::select! {
@@ -116,6 +130,10 @@ async fn supervise(
                     // If this fails the keeper has gone, which the other branch sees.
                     let _ = control.write_all(keeper::STOP).await;
                 }
+                () = tokio::time::sleep(renew_every), if orders.lease.is_some() => {
+                    let until = task.lease_deadline(tools, 90).unwrap_or_default();
+                    let _ = control.write_all(format!("{}\n", until.as_micros()).as_bytes()).await;
+                }
             }
         };
         keeper.wait().await?;
@@ -132,6 +150,7 @@ fn judge(task: &Task, exit: Exit, codes: &ExitCodes, complaint: &str) -> Report 
         Exit::Code(code) if listed(&codes.fatal, code) => (Verdict::Failed, format!("exit code {code}")),
         Exit::Code(code) => (Verdict::Retry, format!("exit code {code}")),
         Exit::Signal(name) => (Verdict::Retry, format!("killed by {name}")),
+        Exit::Stopped => (Verdict::Stopped, "stopped".into()),
         Exit::NotStarted(cause) => (Verdict::Retry, cause),
     };
     task.report(verdict).saying(if complaint.is_empty() { what } else { format!("{what}: {complaint}") })

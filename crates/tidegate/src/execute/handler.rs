@@ -97,12 +97,14 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
     let result = tokio::select! {
         biased;
         result = &mut work => result,
-        interrupted = task.interruption() => {
+        interrupted = task.interruption(tools) => {
             task.stop.cancel();
-            match tokio::time::timeout(task.job.terms.stop_grace, work).await {
-                Ok(Ok(output)) => Ok(output),
-                _ => return interrupted,
-            }
+            let last_words = tokio::select! {
+                ended = tokio::time::timeout(task.job.terms.stop_grace, work) => ended.ok(),
+                () = task.silence(tools, 90) => None,
+            };
+            let Some(Ok(output)) = last_words else { return interrupted };
+            Ok(output)
         }
     };
     match result {
@@ -111,7 +113,7 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
             ..task.report(Verdict::Succeeded)
         },
         // The handler saw the signal before this function did.
-        Err(_) if task.stop.is_cancelled() => task.interruption().await,
+        Err(_) if task.stop.is_cancelled() => task.interruption(tools).await,
         Err(Failure::Retry(message)) => task.report(Verdict::Retry).saying(message),
         Err(Failure::Fatal(message)) => task.report(Verdict::Failed).saying(message),
         Err(Failure::Defer(pause)) => task.report(Verdict::Deferred(Some(pause))),

@@ -15,7 +15,8 @@ use tidegate_defs::{Address, FillError, Json, MAX_JSON_BYTES, Reach, Request, Te
 
 use super::handler::with_causes;
 use super::output::Tail;
-use super::{Task, Tools, secret};
+use super::secret::Secrets;
+use super::{Task, Tools};
 
 /// Leaves room for the status beside the body.
 const MAX_BODY_BYTES: usize = MAX_JSON_BYTES - 64;
@@ -28,29 +29,42 @@ struct Output {
 }
 
 pub(super) async fn run(task: &Task, request: &Request, tools: &Tools) -> Report {
-    let call = match build(task, request, tools).await {
+    let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), Secrets::default());
+    let call = tokio::select! {
+        built = build(task, request, tools, &mut secrets) => built,
+        report = &mut interruption => Err(report),
+    };
+    let call = match call {
         Ok(call) => call,
         Err(report) => return report,
     };
-    let mut interruption = std::pin::pin!(task.interruption());
     let mut response = tokio::select! {
+        biased;
+        // Hanging up does not stop the other side.
+        report = &mut interruption => return Report { may_be_running: true, ..report },
         sent = call.send() => match sent {
             Ok(response) => response,
             Err(error) => return unanswered(task, request, error),
         },
-        // Hanging up does not stop the other side.
-        report = &mut interruption => return Report { may_be_running: true, ..report },
     };
     // The status decides, even if the body then breaks off or never ends.
     let mut body = Tail::new(MAX_BODY_BYTES);
     let may_be_running = tokio::select! {
-        ended = read(&mut response, &mut body) => ended.is_err(),
+        ended = read(&mut response, &mut body, &mut secrets) => ended.is_err(),
         _ = interruption => true,
     };
-    Report { may_be_running, ..answered(task, request, &response, body.into_json()) }
+    let is_cut = may_be_running || !body.is_whole();
+    let report = answered(task, request, &response, body.into_json());
+    let warning = is_cut.then(|| "the answer's body broke off, or was too large to keep whole".into());
+    Report { may_be_running, message: report.message.clone().or(warning), ..report }
 }
 
-async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest::RequestBuilder, Report> {
+async fn build(
+    task: &Task,
+    request: &Request,
+    tools: &Tools,
+    secrets: &mut Secrets,
+) -> Result<reqwest::RequestBuilder, Report> {
     let context = task.context();
     let unfit = |error: FillError| {
         task.report(Verdict::Failed).saying(format!("the run no longer fits its job: {error}"))
@@ -60,7 +74,8 @@ async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest:
     let (url, reach) = match &request.address {
         Address::Template(template) => template.fill(&context).map_err(unfit)?,
         Address::Secret(secret) => {
-            let url = Address::parse_url(secret::read(secret).await.map_err(unready)?.expose_secret());
+            let url = Address::parse_url(secrets.read(secret).await.map_err(unready)?.expose_secret());
+            url.iter().for_each(|url| secrets.note(url.path()));
             (
                 url.map_err(|problem| unready(format!("the URL in {} {problem}", secret.place)))?,
                 Reach::Anywhere,
@@ -77,7 +92,7 @@ async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest:
             Text::Template(template) => {
                 HeaderValue::try_from(Request::fill_header(template, &context).map_err(unfit)?)
             }
-            Text::Secret(secret) => secret::read(secret).await.map_err(unready)?.expose_secret().try_into(),
+            Text::Secret(secret) => secrets.read(secret).await.map_err(unready)?.expose_secret().try_into(),
         }
         .map_err(|_| {
             unready(format!("the value of the {name} header has a line break or a control character"))
@@ -87,7 +102,7 @@ async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest:
     }
     if let Some(key) = &request.sign {
         let signed = sign::headers(
-            &secret::read(key).await.map_err(unready)?,
+            &secrets.read(key).await.map_err(unready)?,
             &id,
             body.as_deref().unwrap_or_default(),
         );
@@ -102,10 +117,11 @@ async fn build(task: &Task, request: &Request, tools: &Tools) -> Result<reqwest:
     })
 }
 
-async fn read(response: &mut Response, body: &mut Tail) -> reqwest::Result<()> {
+async fn read(response: &mut Response, body: &mut Tail, secrets: &mut Secrets) -> reqwest::Result<()> {
     while let Some(chunk) = response.chunk().await? {
-        body.push(&chunk);
+        body.push(&secrets.mask(&chunk));
     }
+    body.push(&secrets.mask(&[]));
     Ok(())
 }
 

@@ -26,6 +26,10 @@ impl Tail {
         self.bytes.extend(bytes);
     }
 
+    pub(super) fn is_whole(&self) -> bool {
+        self.written == self.bytes.len() as u64
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

@@ -1,16 +1,79 @@
-//! Reading a secret at the moment it is needed, so that a changed one needs no restart.
+//! Reading secrets at the moment they are needed, and keeping them out of what is stored.
 
-use secrecy::SecretString;
+use memchr::memmem;
+use secrecy::{ExposeSecret, SecretString};
 use tidegate_defs::{Secret, SecretPlace};
 
-/// The error names where the secret should be, and never its value.
-pub(super) async fn read(Secret { place, prefix }: &Secret) -> Result<SecretString, String> {
-    let value = match place {
-        SecretPlace::Env(name) => std::env::var(name).map_err(|_| "it is not set, or is not text".to_owned()),
-        SecretPlace::File(path) => tokio::fs::read_to_string(path).await.map_err(|error| error.to_string()),
-    };
-    let value = value.map_err(|cause| format!("can't read a secret from {place}: {cause}"))?;
-    // Editors add both of these.
-    let value = value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    Ok(format!("{prefix}{value}").into())
+const MAX_SECRET_BYTES: u64 = 1 << 20;
+/// Masking a shorter one would garble ordinary text, and so give it away.
+const SHORTEST_MASKED: usize = 6;
+const MASK: &[u8] = b"[secret]";
+
+/// The secrets that one attempt has used. A backend or a script may well echo them.
+#[derive(Default, Clone)]
+pub(super) struct Secrets {
+    used: Vec<SecretString>,
+    /// The end of a stream, if it may be the start of a secret.
+    held: Vec<u8>,
+}
+
+impl Secrets {
+    /// The error names where the secret should be, and never its value.
+    pub(super) async fn read(&mut self, Secret { place, prefix }: &Secret) -> Result<SecretString, String> {
+        let value = match place {
+            SecretPlace::Env(name) => {
+                std::env::var(name).map_err(|_| "it is not set, or is not text".to_owned())
+            }
+            SecretPlace::File(path) => match tokio::fs::metadata(path).await {
+                Ok(found) if !found.is_file() || found.len() > MAX_SECRET_BYTES => {
+                    Err("it is not a small, regular file".into())
+                }
+                _ => tokio::fs::read_to_string(path).await.map_err(|error| error.to_string()),
+            },
+        };
+        let value = value.map_err(|cause| format!("can't read a secret from {place}: {cause}"))?;
+        // Editors add both of these.
+        let value = value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        self.note(value);
+        Ok(format!("{prefix}{value}").into())
+    }
+
+    pub(super) fn note(&mut self, value: &str) {
+        self.used.extend((value.len() >= SHORTEST_MASKED).then(|| value.into()));
+    }
+
+    /// Masks the next piece of one stream. An empty piece ends the stream.
+    pub(super) fn mask(&mut self, piece: &[u8]) -> Vec<u8> {
+        let mut text = [&std::mem::take(&mut self.held), piece].concat();
+        let secrets = || self.used.iter().map(|secret| secret.expose_secret().as_bytes());
+        for secret in secrets() {
+            let (mut masked, mut rest) = (Vec::with_capacity(text.len()), 0);
+            for found in memmem::find_iter(&text, secret) {
+                masked.extend([&text[rest..found], MASK].concat());
+                rest = found + secret.len();
+            }
+            text = [&masked, &text[rest..]].concat();
+        }
+        let begun = secrets()
+            .filter_map(|secret| (1..secret.len()).rev().find(|length| text.ends_with(&secret[..*length])));
+        self.held = text.split_off(text.len() - begun.max().filter(|_| !piece.is_empty()).unwrap_or(0));
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_wherever_the_stream_is_cut() {
+        let text = b"a hunter22 b hunt hunter22hunter";
+        for size in 1..text.len() {
+            let mut secrets = Secrets::default();
+            secrets.note("hunter22");
+            let masked: Vec<u8> =
+                text.chunks(size).chain([&[][..]]).flat_map(|piece| secrets.mask(piece)).collect();
+            assert_eq!(masked, b"a [secret] b hunt [secret]hunter");
+        }
+    }
 }

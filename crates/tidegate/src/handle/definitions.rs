@@ -7,7 +7,8 @@ use crate::Error;
 use crate::api::{Applied, Apply, StoredDefinitions};
 
 impl Handle {
-    pub fn definitions(&self) -> StoredDefinitions {
+    pub async fn definitions(&self) -> StoredDefinitions {
+        self.catch_up().await;
         let current = self.shared.published.definitions();
         StoredDefinitions { version: current.version, toml: current.definitions.to_toml() }
     }
@@ -22,6 +23,7 @@ impl Handle {
             std::path::absolute(folder.filter(|folder| !folder.is_empty()).as_deref().unwrap_or("."));
         let sources =
             Sources { files, folder: folder.map_err(|error| Error::invalid(format!("folder: {error}")))? };
+        self.catch_up().await;
         loop {
             let current = self.shared.published.definitions();
             let (sources, version) = (sources.clone(), current.version);

@@ -12,29 +12,30 @@ use crate::Error;
 use crate::api::{AttemptView, Run, Why};
 use crate::inbox::{Input, Submit, Submitted, Write};
 
-const ATTEMPTS_SHOWN: usize = 100;
+const ATTEMPTS_SHOWN: u32 = 100;
 
 impl Handle {
     /// Returns once the run is on disk.
     pub async fn submit(&self, submission: Submission) -> Result<RunId, Error> {
-        let prepared = submission.prepare(&self.shared.published.definitions())?;
+        let definitions = self.definitions_with([&submission.job].into_iter()).await;
+        let prepared = submission.prepare(&definitions)?;
         Ok(self.send_one(prepared, false).await?.runs[0].run)
     }
 
     /// Takes all of the runs or none, and gives their ids in order.
     pub async fn submit_batch(&self, submissions: Vec<Submission>) -> Result<Vec<RunId>, Error> {
-        let submitted = self.send(self.prepare(submissions)?, false).await?;
+        let submitted = self.send(self.prepare(submissions).await?, false).await?;
         Ok(submitted.runs.iter().map(|accepted| accepted.run).collect())
     }
 
     /// Checks that each run fits its job, and submits none.
-    pub fn check_batch(&self, submissions: Vec<Submission>) -> Result<(), Error> {
-        self.prepare(submissions).map(drop)
+    pub async fn check_batch(&self, submissions: Vec<Submission>) -> Result<(), Error> {
+        self.prepare(submissions).await.map(drop)
     }
 
-    fn prepare(&self, submissions: Vec<Submission>) -> Result<Vec<Prepared>, Error> {
+    async fn prepare(&self, submissions: Vec<Submission>) -> Result<Vec<Prepared>, Error> {
         check_count("the number of runs", submissions.len(), MAX_BATCH)?;
-        let definitions = self.shared.published.definitions();
+        let definitions = self.definitions_with(submissions.iter().map(Submission::job)).await;
         let mut runs = Vec::with_capacity(submissions.len());
         for (index, submission) in submissions.into_iter().enumerate() {
             runs.push(submission.prepare(&definitions).map_err(|refusal| refusal.at(index))?);
@@ -45,8 +46,8 @@ impl Handle {
     /// As `submit`, but gives the run, and whether it is new rather than a repeat.
     pub async fn submit_and_show(&self, submission: Submission) -> Result<(Run, bool), Error> {
         let Submission { input, idempotency_key, at, .. } = submission.clone();
-        let submitted =
-            self.send_one(submission.prepare(&self.shared.published.definitions())?, true).await?;
+        let definitions = self.definitions_with([&submission.job].into_iter()).await;
+        let submitted = self.send_one(submission.prepare(&definitions)?, true).await?;
         let accepted = submitted.runs[0];
         let Some(live) = submitted.shown.filter(|_| !accepted.repeated) else {
             return Ok((self.run(accepted.run).await?, !accepted.repeated));

@@ -6,22 +6,15 @@ use tidegate_store::Total;
 
 use super::Handle;
 use crate::Error;
-use crate::api::{GateView, JobView, Limit, NodeView, ScheduleView, Status};
+use crate::api::{GateView, JobView, Limit, ScheduleView, Status};
 
 impl Handle {
     pub async fn status(&self) -> Result<Status, Error> {
-        let shared = &self.shared;
-        let node = NodeView {
-            name: shared.capacity.name.to_string(),
-            started_at: shared.started_at,
-            slots: shared.capacity.slots,
-            slots_in_use: self.read(|state, _| state.slots_in_use()).await?,
-            draining: shared.draining.load(std::sync::atomic::Ordering::Relaxed),
-        };
+        let nodes = self.nodes().await?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            definitions_version: shared.published.definitions().version,
-            nodes: vec![node],
+            definitions_version: self.shared.published.definitions().version,
+            nodes,
             jobs: self.jobs().await?,
             gates: self.gates().await?,
         })

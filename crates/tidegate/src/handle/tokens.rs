@@ -25,6 +25,7 @@ impl Handle {
         if !jobs.is_empty() && !matches!(role, Role::Submitter | Role::Worker) {
             return Err(Error::invalid("only a submitter or a worker can be limited to some jobs"));
         }
+        self.catch_up().await;
         let definitions = &self.shared.published.definitions().definitions;
         if let Some(job) = jobs.iter().find(|job| !definitions.jobs.contains_key(job.as_str())) {
             return Err(Refusal::undefined(Target::job(job), definitions).into());
@@ -60,7 +61,11 @@ impl Handle {
     }
 
     /// The stored token with this [`token_hash`].
-    pub fn credential(&self, hash: &[u8; 32]) -> Option<Arc<Credential>> {
+    pub async fn credential(&self, hash: &[u8; 32]) -> Option<Arc<Credential>> {
+        if let Some(known) = self.shared.published.credential(hash) {
+            return Some(known);
+        }
+        self.catch_up().await;
         self.shared.published.credential(hash)
     }
 }

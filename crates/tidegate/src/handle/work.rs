@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tidegate_core::{PollId, Refusal, Report, Token, Verdict};
-use tidegate_defs::{Kind, Name, Target};
+use tidegate_defs::{Definitions, Json, Kind, Name, Target};
 
 use super::{Handle, MAX_BATCH, check_count, check_label};
 use crate::Error;
@@ -21,7 +21,7 @@ impl Handle {
         check_count("the number of jobs", jobs.len(), MAX_BATCH)?;
         // A worker that outlives its job's definition must still be able to report.
         if holding.is_empty() && results.is_empty() {
-            self.check_jobs(&jobs)?;
+            check_jobs(&jobs, &self.definitions_with(jobs.iter()).await.definitions)?;
         }
         let mut answer = WorkReply::default();
         let mut read = |text: String| text.parse::<Token>().map_err(|()| answer.refused.push(text)).ok();
@@ -33,7 +33,12 @@ impl Handle {
                 WorkState::Failed => Verdict::Failed,
                 WorkState::Deferred => Verdict::Deferred(retry_after.map(|span: crate::api::Span| span.0)),
             };
-            Some(Report { output, message: error, ..Report::new(read(token)?, verdict) })
+            // One unusable output must not cost the call its other results and its renewals.
+            Some(match output.map(|raw| Json::parse(raw.get())).transpose() {
+                Ok(output) => Report { output, message: error, ..Report::new(read(token)?, verdict) },
+                Err(error) => Report::new(read(token)?, Verdict::Failed)
+                    .saying(format!("the worker's output is unusable: {error}")),
+            })
         };
         let results = results.into_iter().filter_map(report).collect();
         let worker = check_label("worker", &worker)?;
@@ -48,21 +53,18 @@ impl Handle {
         withdrawal.1 = None;
         answered
     }
+}
 
-    /// One job that it can take is enough, since a new worker may be deployed before its new job.
-    fn check_jobs(&self, jobs: &[Name]) -> Result<(), Error> {
-        let definitions = &self.shared.published.definitions().definitions;
-        let kind = |name: &Name| definitions.jobs.get(name).map(|job| job.kind);
-        match jobs.first() {
-            _ if jobs.iter().any(|name| kind(name) == Some(Kind::Worker)) => Ok(()),
-            Some(name) => Err(match kind(name) {
-                Some(kind) => {
-                    Error::invalid(format!("job {name} is a `{kind}` job, which workers don't take"))
-                }
-                None => Refusal::undefined(Target::job(name.clone()), definitions).into(),
-            }),
-            None => Err(Error::invalid("`jobs` is empty, and there is nothing to report or renew")),
-        }
+/// One job that it can take is enough, since a new worker may be deployed before its new job.
+fn check_jobs(jobs: &[Name], definitions: &Definitions) -> Result<(), Error> {
+    let kind = |name: &Name| definitions.jobs.get(name).map(|job| job.kind);
+    match jobs.first() {
+        _ if jobs.iter().any(|name| kind(name) == Some(Kind::Worker)) => Ok(()),
+        Some(name) => Err(match kind(name) {
+            Some(kind) => Error::invalid(format!("job {name} is a `{kind}` job, which workers don't take")),
+            None => Refusal::undefined(Target::job(name.clone()), definitions).into(),
+        }),
+        None => Err(Error::invalid("`jobs` is empty, and there is nothing to report or renew")),
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::{fs, io};
 
-use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, wait};
 
 use super::Exit;
 
@@ -29,21 +29,25 @@ pub(super) fn adopt_orphans() -> io::Result<()> {
 
 /// The only place that waits, so no exit code is taken by anyone else.
 pub(super) fn reap(leader: Pid, tell: impl Fn(Change)) {
-    let mut flags = None;
+    let mut options = WaitOptions::empty();
     loop {
-        let exit = match waitpid(None, flags) {
-            Ok(WaitStatus::Exited(pid, code)) if pid == leader => Exit::Code(code),
-            Ok(WaitStatus::Signaled(pid, signal, _)) if pid == leader => Exit::Signal(signal.to_string()),
-            Ok(WaitStatus::StillAlive) => {
+        // Not with nix, which reaps a process killed by a real-time signal and then gives an error.
+        let status = match wait(options) {
+            Ok(Some((pid, status))) if pid.as_raw_pid() == leader.as_raw() => status,
+            Ok(None) => {
                 tell(Change::Leftovers);
-                flags = None;
+                options = WaitOptions::empty();
                 continue;
             }
-            Err(Errno::ECHILD) => break,
+            Err(Errno::CHILD) => break,
             Ok(_) | Err(_) => continue,
         };
-        tell(Change::LeaderEnded(exit));
-        flags = Some(WaitPidFlag::WNOHANG);
+        let name = |number| {
+            Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |known| known.to_string())
+        };
+        let killed = status.terminating_signal().map(|number| Exit::Signal(name(number)));
+        tell(Change::LeaderEnded(killed.unwrap_or(Exit::Code(status.exit_status().unwrap_or(-1)))));
+        options = WaitOptions::NOHANG;
     }
     if cfg!(not(target_os = "linux")) {
         signal(leader, Signal::SIGKILL);

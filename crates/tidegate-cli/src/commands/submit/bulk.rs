@@ -33,9 +33,17 @@ pub(super) async fn submit(file: &Path, each: &Submission, wait: bool, options: 
     let (bar, mut ids) = (progress("submitting", Some(lines.len() as u64)), Vec::new());
     for (first, batch) in &batches {
         let sent = send(&client, batch, *first, each, false).await;
+        // Only a refusal is certain. With no answer, the batch may have been committed.
+        let was_refused = sent
+            .as_ref()
+            .is_err_and(|error| error.downcast_ref().is_some_and(|Refused(problem)| problem.status < 500));
+        let (from, to) = (batch[0].number, batch[batch.len() - 1].number);
         ids.extend(sent.with_context(|| match first {
+            _ if !was_refused => {
+                format!("lines {from} to {to} may or may not have been submitted, and no later one was; --idempotency-key makes a repeat safe")
+            }
             0 => "nothing was submitted".into(),
-            _ => format!("only the {} before line {} were submitted", count(*first, "run"), batch[0].number),
+            _ => format!("only the {} before line {from} were submitted", count(*first, "run")),
         })?);
         bar.inc(batch.len() as u64);
     }
@@ -92,15 +100,14 @@ async fn send(
         ..each.clone()
     });
     let answer: Result<Ids> = client.post(&["runs", "batch"], &Batch { runs: runs.collect(), dry_run }).await;
-    answer.map(|answer| answer.ids).map_err(|error| match error.downcast_ref() {
-        Some(Refused(problem)) if let Some(line) = problem.index.and_then(|index| lines.get(index)) => {
-            anyhow!(
-                "line {}: {}",
-                line.number,
-                problem.detail.split_once(": ").map_or(&*problem.detail, |(_, cause)| cause)
-            )
+    answer.map(|answer| answer.ids).map_err(|mut error| {
+        if let Some(Refused(problem)) = error.downcast_mut()
+            && let Some((line, (_, cause))) =
+                problem.index.and_then(|index| lines.get(index)).zip(problem.detail.split_once(": "))
+        {
+            problem.detail = format!("line {}: {cause}", line.number);
         }
-        _ => error,
+        error
     })
 }
 

@@ -10,6 +10,7 @@ use tokio::process::{ChildStderr, ChildStdout};
 use tokio::time::{Instant, sleep_until};
 
 use crate::execute::output::Tail;
+use crate::execute::secret::Secrets;
 use crate::inbox::{Inbox, Write};
 
 /// Bounds what a chatty command costs the store: one log's worth each time.
@@ -23,15 +24,15 @@ pub(super) struct Capture<'a> {
     token: Token,
     inbox: &'a Inbox,
     unflushed: Tail,
-    stdout: Tail,
-    stderr: Tail,
+    stdout: (Tail, Secrets),
+    stderr: (Tail, Secrets),
 }
 
 impl<'a> Capture<'a> {
-    pub(super) fn new(token: Token, inbox: &'a Inbox) -> Self {
+    pub(super) fn new(token: Token, inbox: &'a Inbox, secrets: Secrets) -> Self {
         let (unflushed, stdout, stderr) =
             (Tail::new(LOG_BYTES), Tail::new(MAX_JSON_BYTES), Tail::new(COMPLAINT_BYTES));
-        Self { token, inbox, unflushed, stdout, stderr }
+        Self { token, inbox, unflushed, stdout: (stdout, secrets.clone()), stderr: (stderr, secrets) }
     }
 
     /// Reads both pipes while `work` goes on, and then to their ends.
@@ -84,14 +85,20 @@ impl<'a> Capture<'a> {
     /// Sends the rest of the log ahead of the result. Gives the output, and the end of stderr.
     pub(super) fn finish(mut self) -> (Option<Json>, String) {
         self.flush();
-        (self.stdout.into_json(), String::from_utf8_lossy(&self.stderr.take().1).trim().into())
+        (self.stdout.0.into_json(), String::from_utf8_lossy(&self.stderr.0.take().1).trim().into())
     }
 }
 
 /// False once the pipe has ended.
-fn keep(read: std::io::Result<usize>, buffer: &[u8], stream: &mut Tail, log: &mut Tail) -> bool {
+fn keep(
+    read: std::io::Result<usize>,
+    buffer: &[u8],
+    (stream, secrets): &mut (Tail, Secrets),
+    log: &mut Tail,
+) -> bool {
     let bytes = &buffer[..read.unwrap_or(0)];
-    stream.push(bytes);
-    log.push(bytes);
+    let masked = secrets.mask(bytes);
+    stream.push(&masked);
+    log.push(&masked);
     !bytes.is_empty()
 }

@@ -1,0 +1,80 @@
+//! A whole domain, from one store to another. Both back ends have the same tables.
+
+use std::path::Path;
+
+use tidegate_core::Head;
+
+use crate::sql::{Result, Row, Snapshot, Value};
+use crate::{Reader, Sqlite, load};
+
+/// A column is an integer unless its name ends in `:text` or `:bytes`.
+const TABLES: [(&str, &str); 10] = [
+    ("records", "kind:text name:text body:text"),
+    (
+        "live",
+        "id job:text key:text priority cost position attempts expires_at phase not_before used submitted_at \
+        scheduled_at submitter:text idempotency_key:text input:text",
+    ),
+    ("starts", "turn body:bytes"),
+    (
+        "history",
+        "id job:text key:text priority cost position attempts submitted_at scheduled_at submitter:text \
+        idempotency_key:text state:text ended_at started_at node:text worker:text outcome:text message:text \
+        output:text input:text",
+    ),
+    ("blocking", "run"),
+    (
+        "attempts",
+        "run number started_at ended_at node:text worker:text outcome:text message:text output:text",
+    ),
+    ("blocks", "state:text block jobs oldest"),
+    ("totals", "job:text state:text count"),
+    ("idempotency", "job:text key:text run"),
+    ("logs", "run attempt start bytes:bytes"),
+];
+
+/// An empty domain that is being filled, in one transaction.
+pub(crate) trait Sink {
+    fn insert(&mut self, table: &str, columns: &str, values: &[Value]) -> Result<()>;
+
+    /// After a table's last row.
+    fn flush(&mut self) -> Result<()>;
+
+    fn commit(&mut self, head: Head, identity: &str) -> Result<()>;
+}
+
+impl Reader {
+    /// Writes the domain as it is now to a new SQLite file, which a node can serve.
+    pub fn back_up(&self, path: &Path) -> Result<()> {
+        let (store, _) = Sqlite::open(path)?;
+        self.read(|snapshot| copy(snapshot, &mut store.sink()?))
+    }
+}
+
+pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink) -> Result<()> {
+    for (table, columns) in TABLES {
+        let (names, kinds): (Vec<&str>, Vec<&str>) =
+            columns.split(' ').map(|each| each.split_once(':').unwrap_or((each, ""))).unzip();
+        let names = names.join(", ");
+        let sql = match table {
+            // PostgreSQL keeps a row for each change, and SQLite one for each sum.
+            "totals" => {
+                "SELECT job, state, CAST(sum(count) AS bigint) FROM @totals GROUP BY job, state".into()
+            }
+            _ => format!("SELECT {names} FROM @{table}"),
+        };
+        from.each(&sql, &[], &mut |row| to.insert(table, &names, &values(row, &kinds)?))?;
+        to.flush()?;
+    }
+    let identity = from.all("SELECT identity FROM @head", &[], |row| row.name(0))?.concat();
+    to.commit(load::head(from)?.unwrap_or_default(), &identity)
+}
+
+fn values<'a>(row: &'a dyn Row, kinds: &[&str]) -> Result<Vec<Value<'a>>> {
+    let value = |(index, kind): (usize, &&str)| match *kind {
+        "text" => row.text(index).map(Value::Text),
+        "bytes" => row.bytes(index).map(Value::Bytes),
+        _ => row.integer(index).map(Value::Integer),
+    };
+    kinds.iter().enumerate().map(value).collect()
+}

@@ -1,0 +1,227 @@
+//! One domain in a database: joining it, and all that needs no state.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidegate_core::{Head, Submission};
+use tidegate_defs::Name;
+use tokio_postgres::types::Type;
+
+use super::address::Address;
+use super::session::{Params, Session};
+use super::{lock, migrate, random_id};
+use crate::copy::{Sink, copy};
+use crate::sql::{Result, Snapshot, Source, Value};
+use crate::{Reader, Sqlite, StoreError};
+
+pub struct Database {
+    pub(super) address: Address,
+    pub(super) domain: i32,
+    pub(super) identity: Name,
+    name: Name,
+    idle: Mutex<Vec<Session>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct DomainRow {
+    pub name: Name,
+    /// With a heartbeat in the last ten seconds.
+    pub nodes: u64,
+    pub unfinished: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+}
+
+impl Database {
+    /// Makes the schema and the domain if they are missing.
+    pub fn join(url: &str, name: &str) -> Result<Arc<Self>> {
+        let address = Address::parse(url)?;
+        let session = Session::open(&address, 0, String::new())?;
+        migrate::upgrade(&session)?;
+        let (snapshot, values): (&dyn Snapshot, _) = (&session, [Value::Text(Some(name))]);
+        let find = || {
+            snapshot.all(
+                "SELECT id::bigint, identity FROM tidegate.domains WHERE name = $1",
+                &values,
+                |row| Ok((row.number(0)?, row.name(1)?)),
+            )
+        };
+        if find()?.is_empty() {
+            let sql = format!(
+                "WITH new AS (INSERT INTO tidegate.domains (name, identity) VALUES ($1, '{:016x}') ON CONFLICT DO NOTHING RETURNING id)
+                INSERT INTO tidegate.journal SELECT id, 0, 0, 0, 0, {}, tidegate.timeline(), '' FROM new",
+                random_id(),
+                random_id(),
+            );
+            session.execute("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+            snapshot.all(&sql, &values, |_| Ok(()))?;
+            session.execute("COMMIT")?;
+        }
+        let (domain, identity) = find()?.pop().ok_or_else(|| StoreError::Unreadable("the domain".into()))?;
+        Ok(Arc::new(Self { address, domain, identity, name: name.into(), idle: Mutex::default() }))
+    }
+
+    /// For a caller that may only use `tidegate.submit`.
+    pub fn visit(url: &str, name: &str) -> Result<Self> {
+        let mut database = Self {
+            address: Address::parse(url)?,
+            domain: 0,
+            identity: Name::default(),
+            name: name.into(),
+            idle: Mutex::default(),
+        };
+        database.idle = vec![database.connect()?].into();
+        Ok(database)
+    }
+
+    pub(super) fn connect(&self) -> Result<Session> {
+        Session::open(&self.address, self.domain, String::new())
+    }
+
+    /// A connection that has been idle may have died, so one that fails to `begin` is replaced.
+    fn borrow<T>(&self, begin: &str, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+        let idle = self.idle.lock().pop().filter(|session| session.execute(begin).is_ok());
+        let session =
+            idle.map_or_else(|| self.connect().and_then(|new| new.execute(begin).map(|()| new)), Ok)?;
+        let result = work(&session)?;
+        session.execute("COMMIT")?;
+        self.idle.lock().push(session);
+        Ok(result)
+    }
+
+    pub fn reader(self: &Arc<Self>) -> Reader {
+        Reader(Box::new(self.clone()))
+    }
+
+    /// Leaves runs for the domain's nodes to take, all or none.
+    pub fn post(&self, runs: &[Submission]) -> Result<()> {
+        let params = (Params::default().with(self.name.as_str(), Type::TEXT))
+            .texts(runs, |run| run.job.as_str())
+            .texts(runs, |run| run.input.as_str())
+            .texts(runs, |run| run.key.as_deref())
+            .integers(runs, |run| run.priority.map(i64::from))
+            .texts(runs, |run| run.at.map(|at| at.to_string()))
+            .texts(runs, |run| run.idempotency_key.as_deref());
+        let sql =
+            "SELECT count(tidegate.submit(job, input, key, priority::integer, at::timestamptz, identity, $1))
+            FROM unnest($2, $3, $4, $5, $6, $7) w (job, input, key, priority, at, identity)";
+        self.borrow("BEGIN; SET LOCAL synchronous_commit = on", |session| {
+            session.query(sql, &params).map(drop)
+        })
+    }
+
+    /// Every domain in the database.
+    pub fn domains(&self) -> Result<Vec<DomainRow>> {
+        let total = |state| {
+            format!(
+                "(SELECT coalesce(sum(count), 0)::bigint FROM tidegate.totals WHERE domain = d.id AND state = '{state}')"
+            )
+        };
+        let sql = format!(
+            "SELECT name, (SELECT count(*) FROM tidegate.nodes WHERE domain = d.id AND seen_at > tidegate.micros(now() - interval '10s')),
+            (SELECT count(*) FROM tidegate.live WHERE domain = d.id), {}, {} FROM tidegate.domains d ORDER BY name",
+            total("succeeded"),
+            total("failed"),
+        );
+        self.borrow("BEGIN READ ONLY", |session| {
+            (session as &dyn Snapshot).all(&sql, &[], |row| {
+                let (nodes, unfinished, succeeded, failed) =
+                    (row.number(1)?, row.number(2)?, row.number(3)?, row.number(4)?);
+                Ok(DomainRow { name: row.name(0)?, nodes, unfinished, succeeded, failed })
+            })
+        })
+    }
+
+    /// Fills the domain, which must be unused, from a SQLite store that no node has open.
+    pub fn restore(&self, path: &Path) -> Result<()> {
+        path.metadata().map_err(|error| StoreError::Open { path: path.into(), error: error.into() })?;
+        let ((_lock, from), session) = (Sqlite::open(path)?, self.connect()?);
+        lock::take(&session, "SELECT tidegate.lock($1)", &Params::new(self.domain))?;
+        let sql = "SELECT turn FROM @head WHERE turn > 0 UNION ALL SELECT turn FROM @nodes";
+        if !(&session as &dyn Snapshot).all(sql, &[], |_| Ok(()))?.is_empty() {
+            return Err(StoreError::Setup(format!(
+                "the domain {} has been used already; restore into a new one",
+                self.name
+            )));
+        }
+        from.read(|snapshot| {
+            copy(snapshot, &mut Filling { session: &session, sql: String::new(), rows: Vec::new(), bytes: 0 })
+        })
+    }
+}
+
+impl Source for Arc<Database> {
+    fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()> {
+        self.borrow("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off", |session| {
+            work(session)
+        })
+    }
+}
+
+/// Gathers rows into one array for each column.
+struct Filling<'a> {
+    session: &'a Session,
+    sql: String,
+    rows: Vec<Column>,
+    bytes: usize,
+}
+
+enum Column {
+    Integers(Vec<Option<i64>>),
+    Texts(Vec<Option<String>>),
+    Bytes(Vec<Vec<u8>>),
+}
+
+impl Sink for Filling<'_> {
+    fn insert(&mut self, table: &str, columns: &str, values: &[Value]) -> Result<()> {
+        if self.rows.is_empty() {
+            let arrays: Vec<String> =
+                (0..values.len()).map(|index| format!("unnest(${})", index + 2)).collect();
+            self.sql =
+                format!("INSERT INTO tidegate.{table} (domain, {columns}) SELECT $1, {}", arrays.join(", "));
+            self.rows.extend(values.iter().map(|value| match value {
+                Value::Integer(_) => Column::Integers(Vec::new()),
+                Value::Text(_) => Column::Texts(Vec::new()),
+                Value::Bytes(_) => Column::Bytes(Vec::new()),
+            }));
+        }
+        for pair in self.rows.iter_mut().zip(values) {
+            self.bytes += 8 + match pair {
+                (Column::Integers(all), Value::Integer(number)) => all.push_mut(*number).map_or(0, |_| 8),
+                (Column::Texts(all), Value::Text(text)) => {
+                    all.push_mut(text.map(Into::into)).as_ref().map_or(0, String::len)
+                }
+                (Column::Bytes(all), Value::Bytes(bytes)) => all.push_mut(bytes.to_vec()).len(),
+                _ => unreachable!("a column keeps its kind"),
+            };
+        }
+        if self.bytes > 4 << 20 { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.bytes) == 0 {
+            return Ok(());
+        }
+        let params =
+            self.rows.drain(..).fold(Params::new(self.session.domain), |params, column| match column {
+                Column::Integers(all) => params.with(all, Type::INT8_ARRAY),
+                Column::Texts(all) => params.with(all, Type::TEXT_ARRAY),
+                Column::Bytes(all) => params.with(all, Type::BYTEA_ARRAY),
+            });
+        self.session.query(&self.sql, &params).map(drop)
+    }
+
+    fn commit(&mut self, Head { turn, last_run, now }: Head, identity: &str) -> Result<()> {
+        let domain = || Params::new(self.session.domain);
+        let head = [turn as i64, last_run as i64, now.wall.0, now.steady.0]
+            .into_iter()
+            .fold(domain(), Params::integer);
+        self.session.pipeline(&[
+            ("UPDATE tidegate.journal SET turn = $2, last_run = $3, wall = $4, steady = $5 WHERE domain = $1", head),
+            ("UPDATE tidegate.domains SET identity = $2 WHERE id = $1", domain().with(identity, Type::TEXT)),
+            ("COMMIT", Params::default()),
+        ])?;
+        Ok(())
+    }
+}

@@ -1,0 +1,347 @@
+-- The tables are those of the SQLite store, with a domain in each row. Times are microseconds since
+-- 1970. A later format only adds, and gives a changed function a new name, so that nodes of the
+-- release before go on working.
+
+CREATE TABLE tidegate.domains (
+    id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    identity text NOT NULL
+);
+
+-- One entry for each turn. The last is never trimmed, and says where the domain stands.
+CREATE TABLE tidegate.journal (
+    domain integer NOT NULL,
+    turn bigint NOT NULL,
+    last_run bigint NOT NULL,
+    wall bigint NOT NULL,
+    steady bigint NOT NULL,
+    id bigint NOT NULL,
+    timeline bigint NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (domain, turn)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE tidegate.journal ALTER body SET STORAGE EXTERNAL;
+
+CREATE VIEW tidegate.head AS
+SELECT domains.id AS domain, identity, last.* FROM tidegate.domains, LATERAL (
+    SELECT turn, last_run, wall, steady, journal.id, timeline FROM tidegate.journal
+    WHERE domain = domains.id ORDER BY turn DESC LIMIT 1
+) last;
+
+CREATE TABLE tidegate.nodes (
+    domain integer NOT NULL,
+    id bigint NOT NULL,
+    beats bigint NOT NULL,
+    seen_at bigint NOT NULL,
+    turn bigint NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (domain, id)
+);
+
+-- What tidegate.submit has left for the nodes.
+CREATE TABLE tidegate.submissions (
+    domain integer NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    job text NOT NULL,
+    key text,
+    priority bigint,
+    at bigint,
+    idempotency_key text,
+    submitter text NOT NULL,
+    input text NOT NULL,
+    PRIMARY KEY (domain, id)
+);
+
+CREATE TABLE tidegate.records (
+    domain integer NOT NULL,
+    kind text COLLATE "C" NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (domain, kind, name)
+);
+
+CREATE TABLE tidegate.live (
+    domain integer NOT NULL,
+    id bigint NOT NULL,
+    priority bigint NOT NULL,
+    cost bigint NOT NULL,
+    position bigint NOT NULL,
+    attempts bigint NOT NULL,
+    expires_at bigint,
+    phase bigint NOT NULL,
+    not_before bigint NOT NULL,
+    used bigint NOT NULL,
+    submitted_at bigint NOT NULL,
+    scheduled_at bigint NOT NULL,
+    job text NOT NULL,
+    key text NOT NULL,
+    submitter text NOT NULL,
+    idempotency_key text,
+    input text NOT NULL,
+    PRIMARY KEY (domain, id)
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE tidegate.starts (
+    domain integer NOT NULL,
+    turn bigint NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (domain, turn)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE tidegate.starts ALTER body SET STORAGE EXTERNAL;
+
+CREATE TABLE tidegate.history (
+    domain integer NOT NULL,
+    id bigint NOT NULL,
+    priority bigint NOT NULL,
+    cost bigint NOT NULL,
+    position bigint NOT NULL,
+    attempts bigint NOT NULL,
+    submitted_at bigint NOT NULL,
+    scheduled_at bigint NOT NULL,
+    ended_at bigint NOT NULL,
+    started_at bigint,
+    job text NOT NULL,
+    key text NOT NULL,
+    submitter text NOT NULL,
+    idempotency_key text,
+    state text NOT NULL,
+    node text,
+    worker text,
+    outcome text,
+    message text,
+    output text,
+    input text NOT NULL,
+    PRIMARY KEY (domain, id)
+);
+
+CREATE TABLE tidegate.blocking (domain integer NOT NULL, run bigint NOT NULL, PRIMARY KEY (domain, run));
+
+CREATE TABLE tidegate.attempts (
+    domain integer NOT NULL,
+    run bigint NOT NULL,
+    number bigint NOT NULL,
+    started_at bigint NOT NULL,
+    ended_at bigint NOT NULL,
+    node text NOT NULL,
+    worker text,
+    outcome text NOT NULL,
+    message text,
+    output text,
+    PRIMARY KEY (domain, run, number)
+);
+
+CREATE TABLE tidegate.blocks (
+    domain integer NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    block bigint NOT NULL,
+    jobs bigint NOT NULL,
+    oldest bigint NOT NULL,
+    PRIMARY KEY (domain, state, block)
+);
+CREATE INDEX ON tidegate.blocks (oldest, domain, state);
+
+-- Changes to the counts, summed now and then. A row updated in every turn would grow ever slower
+-- while some old snapshot keeps its versions.
+CREATE TABLE tidegate.totals (domain integer NOT NULL, job text NOT NULL, state text NOT NULL, count bigint NOT NULL);
+
+CREATE TABLE tidegate.idempotency (
+    domain integer NOT NULL,
+    job text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    run bigint NOT NULL,
+    PRIMARY KEY (domain, job, key)
+);
+
+CREATE TABLE tidegate.logs (
+    domain integer NOT NULL,
+    run bigint NOT NULL,
+    attempt bigint NOT NULL,
+    start bigint NOT NULL,
+    bytes bytea NOT NULL,
+    PRIMARY KEY (domain, run, attempt, start)
+);
+
+CREATE FUNCTION tidegate.micros(at timestamptz) RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT (extract(epoch FROM at) * 1000000)::bigint $$;
+
+CREATE FUNCTION tidegate.timeline() RETURNS bigint LANGUAGE sql
+AS $$ SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint $$;
+
+-- Takes the domain's lock until the transaction ends. A queue's tables swing between empty and huge
+-- faster than their statistics, so only index plans are allowed.
+CREATE FUNCTION tidegate.lock(d integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', '1s', true), set_config('jit', 'off', true),
+        set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true),
+        set_config('enable_bitmapscan', 'off', true), set_config('enable_hashjoin', 'off', true),
+        set_config('enable_mergejoin', 'off', true),
+        CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+            THEN set_config('synchronous_commit', 'on', true) END,
+        pg_advisory_xact_lock(1416193125, d);
+END $$;
+
+-- The clock, then the entries from one turn on.
+CREATE FUNCTION tidegate.news(d integer, since bigint, most bigint)
+RETURNS TABLE (turn bigint, last_run bigint, wall bigint, steady bigint, id bigint, timeline bigint, body bytea)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    wall := tidegate.micros(clock_timestamp());
+    timeline := tidegate.timeline();
+    RETURN NEXT;
+    RETURN QUERY SELECT j.turn, j.last_run, j.wall, j.steady, j.id, j.timeline, CASE WHEN j.turn > since THEN j.body END
+    FROM tidegate.journal j WHERE j.domain = d AND j.turn >= since ORDER BY j.turn LIMIT most;
+END $$;
+
+-- The lock has a statement of its own, so that the next one's snapshot has its last holder's commit.
+CREATE FUNCTION tidegate.begin_turn(d integer, since bigint, most bigint)
+RETURNS TABLE (turn bigint, last_run bigint, wall bigint, steady bigint, id bigint, timeline bigint, body bytea)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tidegate.lock(d);
+    RETURN QUERY SELECT * FROM tidegate.news(d, since, most);
+END $$;
+
+-- `OFFSET 0` keeps a lateral subquery from being flattened, and so makes it one index search a row.
+CREATE FUNCTION tidegate.find_identities(d integer, jobs text[], keys text[])
+RETURNS TABLE (run bigint, input text, ended_at bigint, job text, key text) LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY SELECT i.run, r.input, r.ended_at, w.job, w.key FROM unnest(jobs, keys) w (job, key),
+    LATERAL (SELECT i.run FROM tidegate.idempotency i WHERE (i.domain, i.job, i.key) = (d, w.job, w.key) OFFSET 0) i,
+    LATERAL (
+        SELECT l.input, NULL::bigint AS ended_at FROM tidegate.live l WHERE l.domain = d AND l.id = i.run
+        UNION ALL SELECT h.input, h.ended_at FROM tidegate.history h WHERE h.domain = d AND h.id = i.run OFFSET 0
+    ) r;
+END $$;
+
+CREATE FUNCTION tidegate.add_runs(
+    d integer, now bigint, first bigint, priorities bigint[], costs bigint[], positions bigint[], expiries bigint[],
+    not_befores bigint[], scheduled bigint[], jobs text[], keys text[], submitters text[], identities text[], inputs text[]
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tidegate.live SELECT d, generate_series(first, first + cardinality(jobs) - 1), unnest(priorities),
+        unnest(costs), unnest(positions), 0, unnest(expiries), 0, unnest(not_befores), 0, now, unnest(scheduled),
+        unnest(jobs), unnest(keys), unnest(submitters), unnest(identities), unnest(inputs);
+    IF cardinality(identities) > 0 THEN
+        INSERT INTO tidegate.idempotency SELECT d, job, key, first + n - 1
+        FROM unnest(jobs, identities) WITH ORDINALITY w (job, key, n) WHERE key IS NOT NULL
+        ON CONFLICT (domain, job, key) DO UPDATE SET run = excluded.run;
+    END IF;
+END $$;
+
+CREATE FUNCTION tidegate.update_runs(d integer, ids bigint[], phases bigint[], not_befores bigint[], counts bigint[], uses bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE tidegate.live SET phase = w.phase, not_before = w.not_before, attempts = w.attempts, used = w.used
+    FROM unnest(ids, phases, not_befores, counts, uses) w (id, phase, not_before, attempts, used),
+    LATERAL (SELECT l.ctid AS place FROM tidegate.live l WHERE l.domain = d AND l.id = w.id OFFSET 0) found
+    WHERE live.ctid = found.place;
+END $$;
+
+-- Each item is a stretch of ids that ended alike.
+CREATE FUNCTION tidegate.finish_runs(
+    d integer, now bigint, firsts bigint[], lasts bigint[], counts bigint[], states text[], started bigint[],
+    nodes text[], workers text[], outcomes text[], messages text[], outputs text[],
+    block_states text[], numbers bigint[], filters bigint[], total_jobs text[], total_states text[], changes bigint[]
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tidegate.history
+    SELECT d, l.id, l.priority, l.cost, l.position, w.attempts, l.submitted_at, l.scheduled_at, now, w.started_at,
+        l.job, l.key, l.submitter, l.idempotency_key, w.state, w.node, w.worker, w.outcome, w.message, w.output, l.input
+    FROM unnest(firsts, lasts, counts, states, started, nodes, workers, outcomes, messages, outputs)
+        w (first, last, attempts, state, started_at, node, worker, outcome, message, output),
+    LATERAL (SELECT * FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last OFFSET 0) l;
+    DELETE FROM tidegate.live WHERE ctid = ANY (ARRAY(
+        SELECT place FROM unnest(firsts, lasts) w (first, last),
+        LATERAL (SELECT l.ctid AS place FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last OFFSET 0) l
+    ));
+    INSERT INTO tidegate.blocks AS b SELECT d, unnest(block_states), unnest(numbers), unnest(filters), now
+    ON CONFLICT (domain, state, block) DO UPDATE SET jobs = b.jobs | excluded.jobs, oldest = least(b.oldest, now)
+    WHERE b.jobs | excluded.jobs <> b.jobs OR now < b.oldest;
+    INSERT INTO tidegate.totals SELECT d, unnest(total_jobs), unnest(total_states), unnest(changes);
+END $$;
+
+CREATE FUNCTION tidegate.put_records(d integer, kinds text[], names text[], bodies text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    FOR i IN 1 .. cardinality(kinds) LOOP
+        IF bodies[i] IS NULL THEN
+            DELETE FROM tidegate.records WHERE (domain, kind, name) = (d, kinds[i], names[i]);
+        ELSE
+            INSERT INTO tidegate.records VALUES (d, kinds[i], names[i], bodies[i])
+            ON CONFLICT (domain, kind, name) DO UPDATE SET body = excluded.body;
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION tidegate.materials(d integer, firsts bigint[], lasts bigint[])
+RETURNS TABLE (scheduled_at bigint, input text) LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY SELECT l.scheduled_at, l.input FROM unnest(firsts, lasts) w (first, last), LATERAL (
+        SELECT l.scheduled_at, l.input FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last
+        ORDER BY l.id OFFSET 0
+    ) l;
+END $$;
+
+CREATE FUNCTION tidegate.end_turn(
+    d integer, number bigint, last_run bigint, wall bigint, steady bigint, id bigint, timeline bigint, entry bytea,
+    started bytea, closed bigint[], hint text
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tidegate.journal VALUES (d, number, last_run, wall, steady, id, timeline, entry);
+    IF length(started) > 0 THEN
+        INSERT INTO tidegate.starts VALUES (d, number, started);
+    END IF;
+    IF cardinality(closed) > 0 THEN
+        DELETE FROM tidegate.starts WHERE domain = d AND turn = ANY (closed);
+    END IF;
+    IF hint IS NOT NULL THEN
+        PERFORM pg_notify('tidegate_' || d, hint);
+    END IF;
+END $$;
+
+-- A node's look at its domain, which takes no lock. With `presence`, it is a heartbeat too, and
+-- lists every node. A heartbeat needs no fsync: after a crash, nobody has been watching.
+CREATE FUNCTION tidegate.pulse(d integer, node bigint, has bigint, presence text)
+RETURNS TABLE (id bigint, beats bigint, age bigint, body text)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+DECLARE
+    now bigint := tidegate.micros(clock_timestamp());
+BEGIN
+    RETURN QUERY SELECT (SELECT max(turn) FROM tidegate.journal WHERE domain = d),
+        (EXISTS (SELECT FROM tidegate.submissions WHERE domain = d))::integer::bigint, 0::bigint, '';
+    IF presence IS NOT NULL THEN
+        PERFORM set_config('synchronous_commit', 'off', true);
+        INSERT INTO tidegate.nodes AS n VALUES (d, node, 1, now, has, presence)
+        ON CONFLICT (domain, id) DO UPDATE SET beats = n.beats + 1, seen_at = now, turn = has, body = presence;
+        RETURN QUERY SELECT n.id, n.beats, now - n.seen_at, n.body FROM tidegate.nodes n WHERE n.domain = d;
+    END IF;
+END $$;
+
+-- Submits a run when the caller's transaction commits. It sends no NOTIFY, which would make the
+-- callers' commits queue for one lock.
+CREATE FUNCTION tidegate.submit(
+    job text, input text DEFAULT '{}', key text DEFAULT NULL, priority integer DEFAULT NULL, at timestamptz DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default'
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO tidegate.submissions (domain, job, key, priority, at, idempotency_key, submitter, input)
+    SELECT d.id, submit.job, submit.key, submit.priority, tidegate.micros(submit.at), submit.idempotency_key, session_user,
+        coalesce(submit.input, 'null')
+    FROM tidegate.domains d WHERE d.name = submit.domain;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'there is no Tidegate domain %', submit.domain USING HINT = 'Start a node in it first.';
+    END IF;
+END $$;
+
+CREATE FUNCTION tidegate.submit(
+    job text, input jsonb, key text DEFAULT NULL, priority integer DEFAULT NULL, at timestamptz DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default'
+) RETURNS void LANGUAGE sql AS $$ SELECT tidegate.submit(job, input::text, key, priority, at, idempotency_key, domain) $$;
+
+CREATE FUNCTION tidegate.submit(
+    job text, input json, key text DEFAULT NULL, priority integer DEFAULT NULL, at timestamptz DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default'
+) RETURNS void LANGUAGE sql AS $$ SELECT tidegate.submit(job, input::text, key, priority, at, idempotency_key, domain) $$;
+
+-- It runs with its owner's rights, so nobody has it until it is granted.
+REVOKE ALL ON FUNCTION tidegate.submit(text, text, text, integer, timestamptz, text, text) FROM PUBLIC;

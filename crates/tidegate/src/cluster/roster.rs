@@ -1,0 +1,112 @@
+//! The domain's nodes, and how long each has been silent.
+
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+use tidegate_core::{Capacity, NodeId, Peer};
+use tidegate_defs::{Name, Time};
+use tidegate_store::postgres::Member;
+
+/// Past this, a node is shown as silent and no work is left to it.
+const SILENT_AFTER: Duration = Duration::from_secs(2);
+/// A longer pause between two looks, beyond the interval, breaks contact.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+/// What a node says of itself with each heartbeat.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Presence {
+    pub(crate) capacity: Capacity,
+    pub(crate) labels: Vec<Name>,
+    pub(crate) started_at: Time,
+    pub(crate) draining: bool,
+    /// Its turns are going through.
+    pub(crate) responsive: bool,
+    pub(crate) polled: Vec<Name>,
+    pub(crate) warning: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Seen {
+    pub(crate) node: NodeId,
+    /// Absent if a later release wrote it in a form that this one can't read.
+    pub(crate) presence: Option<Presence>,
+    /// On the database's clock, so only for showing and for guesses.
+    pub(crate) age: Duration,
+    silence: Duration,
+}
+
+impl Seen {
+    pub(crate) fn is_up(&self) -> bool {
+        self.age < SILENT_AFTER
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Roster {
+    pub(crate) nodes: Vec<Seen>,
+    /// How long the observer had been in unbroken contact with the store.
+    watched: Duration,
+}
+
+impl Roster {
+    /// A node with no row has been silent for as long as anyone has watched.
+    pub(crate) fn silence(&self, node: NodeId) -> Duration {
+        self.nodes.iter().find(|seen| seen.node == node).map_or(self.watched, |seen| seen.silence)
+    }
+
+    /// The other nodes that are taking work.
+    pub(crate) fn peers(&self, own: NodeId) -> Vec<Peer> {
+        let others = self
+            .nodes
+            .iter()
+            .filter(|seen| seen.node != own && seen.is_up())
+            .filter_map(|seen| seen.presence.as_ref());
+        let working = others.filter(|presence| presence.responsive && !presence.draining);
+        working
+            .map(|presence| Peer { capacity: presence.capacity.clone(), polled: presence.polled.clone() })
+            .collect()
+    }
+}
+
+/// Times silences on this node's own monotonic clock, so that an outage or a clock step loses nobody.
+#[derive(Default)]
+pub(super) struct Observer {
+    /// When contact began, and the last look.
+    looks: Option<(Instant, Instant)>,
+    /// Each node's count of beats, and when that was first seen.
+    beats: HashMap<NodeId, (u64, Instant)>,
+}
+
+impl Observer {
+    pub(super) fn observe(
+        &mut self,
+        mut members: Vec<Member>,
+        asked_at: Instant,
+        interval: Duration,
+    ) -> Roster {
+        let now = Instant::now();
+        if self.looks.is_some_and(|(_, last)| now > last + interval + LONGEST_GAP) {
+            *self = Self::default();
+        }
+        let since = self.looks.map_or(now, |(since, _)| since);
+        self.looks = Some((since, now));
+        members.sort_by_key(|member| member.node);
+        let earlier = std::mem::take(&mut self.beats);
+        let seen = |Member { node, beats, age, presence }| {
+            let first_seen =
+                earlier.get(&node).filter(|(count, _)| *count == beats).map_or(now, |(_, at)| *at);
+            self.beats.insert(node, (beats, first_seen));
+            Seen {
+                node,
+                presence: serde_json::from_str(&presence).ok(),
+                age,
+                silence: asked_at.saturating_duration_since(first_seen),
+            }
+        };
+        Roster {
+            nodes: members.into_iter().map(seen).collect(),
+            watched: asked_at.saturating_duration_since(since),
+        }
+    }
+}
