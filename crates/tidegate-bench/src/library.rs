@@ -21,6 +21,9 @@ pub struct Shape {
     pub jobs: u64,
     pub padding: usize,
     pub outputs: bool,
+    pub nodes: u64,
+    pub old_snapshot: bool,
+    pub delayed: bool,
 }
 
 /// What the handlers saw, so that speed is never bought with a limit or an order.
@@ -61,19 +64,26 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     definitions.extend(jobs.iter().map(|job| format!("[job.{job}]\nworker = true\ngates = ['all']\n")));
 
     let next_of_key = (0..shape.keys.unwrap_or(0)).map(|_| AtomicU64::new(0)).collect();
-    let (rig, witness) = (Rig::new()?, Arc::new(Witness { next_of_key, ..Witness::default() }));
-    let mut builder = rig.builder(&definitions).handler("blocked", async |_: Attempt, _: Input| Ok(()));
-    for job in &jobs {
-        let witness = witness.clone();
-        builder = builder.handler(job, move |_: Attempt, Input { id, .. }| {
-            let witness = witness.clone();
-            async move {
-                witness.handle(id, shape, runs).await;
-                Ok(shape.outputs.then_some(id))
-            }
-        });
+    let (mut rig, witness) = (Rig::new()?, Arc::new(Witness { next_of_key, ..Witness::default() }));
+    if shape.delayed {
+        rig.delay(std::time::Duration::from_millis(1));
     }
-    let node = builder.start().await?;
+    let mut nodes = Vec::new();
+    for number in 0..shape.nodes.max(1) {
+        let builder = rig.node(number, &definitions).handler("blocked", async |_: Attempt, _: Input| Ok(()));
+        let with_handler = |builder: tidegate::Builder, job: &String| {
+            let witness = witness.clone();
+            builder.handler(job, move |_: Attempt, Input { id, .. }| {
+                let witness = witness.clone();
+                async move {
+                    witness.handle(id, shape, runs).await;
+                    Ok(shape.outputs.then_some(id))
+                }
+            })
+        };
+        nodes.push(jobs.iter().fold(builder, with_handler).start().await?);
+    }
+    let (node, _snapshot) = (nodes.remove(0), shape.old_snapshot.then(|| rig.hold_snapshot()).transpose()?);
     node.pause(Target::gate("all")).await?;
     preload(&node, 0..shape.blocked_keys, |id| {
         Submission { job: "blocked".into(), ..noop(id) }.key(id.to_string())
@@ -86,6 +96,9 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
         Submission { key: shape.keys.map(|keys| format!("key{}", id % keys).into()), ..submission }
     };
     preload(&node, 0..runs + shape.behind, run).await?;
+    for other in &nodes {
+        other.status().await?;
+    }
 
     let began = Instant::now();
     node.resume(Target::gate("all")).await?;

@@ -15,6 +15,7 @@ mod rig;
 mod scenario;
 
 use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -34,6 +35,9 @@ struct Arguments {
     /// Multiplies the number of runs
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Use a private PostgreSQL server in place of SQLite
+    #[arg(long)]
+    postgres: bool,
     /// Measure the first scenario once, in this process, and print the figure
     #[arg(long)]
     once: bool,
@@ -44,8 +48,15 @@ struct Arguments {
 
 fn main() -> Result<()> {
     tidegate::keeper::enter();
-    let Arguments { scenarios, repeat, scale, once, client_of } = Arguments::parse();
-    let scenarios = if scenarios.is_empty() { Scenario::value_variants().into() } else { scenarios };
+    let Arguments { scenarios, repeat, scale, postgres, once, client_of } = Arguments::parse();
+    rig::ON_POSTGRES.store(postgres, Relaxed);
+    let applies = |scenario: &Scenario| postgres || !scenario.needs_postgres();
+    ensure!(client_of.is_some() || scenarios.iter().all(applies), "that scenario needs --postgres");
+    let scenarios = if scenarios.is_empty() {
+        Scenario::value_variants().iter().copied().filter(applies).collect()
+    } else {
+        scenarios
+    };
     if let Some(server) = client_of {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         println!("{}", runtime.block_on(remote::be_client(scenarios[0], scale, server))?);
@@ -79,6 +90,7 @@ fn compare(scenarios: &[Scenario], repeat: usize, scale: f64) -> Result<Table> {
 fn this_program(scenario: Scenario, scale: f64) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args([scenario.to_string(), "--scale".into(), scale.to_string()]);
+    command.args(rig::ON_POSTGRES.load(Relaxed).then_some("--postgres"));
     Ok(command)
 }
 

@@ -1,13 +1,17 @@
 //! A node in a scratch folder, and the steps that scenarios share.
 
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tidegate::{Builder, Handle, Node, Sources, Submission};
+use tidegate_lab::{Fault, Postgres, Proxy};
 use tokio::net::TcpListener;
 
 pub const TOKEN: &str = "a-token-for-the-benchmark";
@@ -28,16 +32,55 @@ pub fn noop(id: u64) -> Submission {
     Submission::new("noop", &Input { id, padding: String::new() }).expect("the input is small")
 }
 
-pub struct Rig(TempDir);
+pub static ON_POSTGRES: AtomicBool = AtomicBool::new(false);
+
+pub struct Rig {
+    folder: TempDir,
+    proxy: Option<Proxy>,
+    database: Option<Postgres>,
+}
 
 impl Rig {
     /// Not in `/tmp`, which may be in memory, where fsync is free.
     pub fn new() -> Result<Self> {
-        Ok(Self(tempfile::Builder::new().prefix("tidegate-bench").tempdir_in("/var/tmp")?))
+        let folder = tempfile::Builder::new().prefix("tidegate-bench").tempdir_in("/var/tmp")?;
+        Ok(Self { folder, proxy: None, database: ON_POSTGRES.load(Ordering::Relaxed).then(Postgres::start) })
+    }
+
+    pub fn delay(&mut self, round_trip: Duration) {
+        self.proxy = self.database.as_ref().map(|database| Proxy::to(database.port));
+        self.proxy.iter().for_each(|proxy| proxy.set(Fault::Delay(round_trip)));
+    }
+
+    /// The snapshot lasts until the child is dropped, which closes its stdin.
+    pub fn hold_snapshot(&self) -> Result<Child> {
+        let mut console = self.database.as_ref().context("this needs PostgreSQL")?.console();
+        let mut child = console.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        writeln!(
+            child.stdin.as_ref().context("it was piped")?,
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1;"
+        )?;
+        child.stdout.as_mut().context("it was piped")?.read_exact(&mut [0])?;
+        Ok(child)
     }
 
     pub fn builder(&self, definitions: &str) -> Builder {
-        Node::builder(self.0.path()).definitions(Sources::text(definitions)).slots(SLOTS)
+        self.node(0, definitions)
+    }
+
+    pub fn node(&self, number: u64, definitions: &str) -> Builder {
+        let builder = Node::builder(self.folder.path().join(number.to_string()))
+            .definitions(Sources::text(definitions))
+            .slots(SLOTS);
+        match self
+            .proxy
+            .as_ref()
+            .map(|proxy| proxy.port)
+            .or(self.database.as_ref().map(|database| database.port))
+        {
+            Some(port) => builder.postgres(tidegate_lab::url(port), "default"),
+            None => builder,
+        }
     }
 }
 

@@ -34,6 +34,14 @@ pub enum Scenario {
     DrainLarge,
     /// `drain`, with a different output for each run
     DrainOutputs,
+    /// `drain`, by three nodes in one process
+    ThreeNodes,
+    /// `drain`, while another session keeps an old snapshot open
+    OldSnapshot,
+    /// `drain`, with 1 ms added to each round trip to the database
+    Delayed,
+    DelayedThreeNodes,
+    DelayedTenNodes,
     /// `command` jobs that run `true`
     Commands,
     /// `http` jobs against a backend that answers at once
@@ -59,6 +67,17 @@ impl Scenario {
         }
     }
 
+    pub fn needs_postgres(self) -> bool {
+        matches!(
+            self,
+            Self::ThreeNodes
+                | Self::OldSnapshot
+                | Self::Delayed
+                | Self::DelayedThreeNodes
+                | Self::DelayedTenNodes
+        )
+    }
+
     pub fn runs(self, scale: f64) -> u64 {
         let usual = match self {
             Self::Latency => 500,
@@ -81,6 +100,11 @@ impl Scenario {
             Self::DrainManyJobs => library::drain(runs, Shape { jobs: 10_000, ..plain }).await,
             Self::DrainLarge => library::drain(runs, Shape { padding: 10_000, ..plain }).await,
             Self::DrainOutputs => library::drain(runs, Shape { outputs: true, ..plain }).await,
+            Self::ThreeNodes => library::drain(runs, Shape { nodes: 3, ..plain }).await,
+            Self::OldSnapshot => library::drain(runs, Shape { old_snapshot: true, ..plain }).await,
+            Self::Delayed => library::drain(runs, Shape { delayed: true, ..plain }).await,
+            Self::DelayedThreeNodes => library::drain(runs, Shape { delayed: true, nodes: 3, ..plain }).await,
+            Self::DelayedTenNodes => library::drain(runs, Shape { delayed: true, nodes: 10, ..plain }).await,
             Self::Bulk => library::bulk(runs).await,
             Self::Single => library::single(runs).await,
             Self::Commands => library::built_in(runs, "command = ['true']").await,

@@ -15,6 +15,8 @@ pub(crate) struct Work {
     /// As the job was when the work began.
     pub(crate) job: Job,
     token: Token,
+    /// The node that started it.
+    node: usize,
     ends_at: Micros,
     /// When its holder will speak, and what it will say.
     report: Option<(Micros, Report)>,
@@ -41,13 +43,26 @@ impl Work {
         (self.report, self.ends_at) = (None, self.ends_at.min(at + self.job.linger));
     }
 
+    /// A remote worker can report to any node.
+    fn reports_to(&self, node: usize) -> bool {
+        self.node == node || self.job.kind == Kind::Remote
+    }
+
     fn is_renewing(&self) -> bool {
         self.job.kind == Kind::Remote && self.report.is_some()
     }
 }
 
 impl Backend {
-    pub(crate) fn begin(&mut self, start: &Start, job: &Job, now: Micros, dice: &mut Dice, calm: bool) {
+    pub(crate) fn begin(
+        &mut self,
+        start: &Start,
+        node: usize,
+        job: &Job,
+        now: Micros,
+        dice: &mut Dice,
+        calm: bool,
+    ) {
         let longest = if calm {
             20 * MILLISECOND
         } else {
@@ -68,6 +83,7 @@ impl Backend {
             key: start.key.to_string(),
             job: job.clone(),
             token: start.token,
+            node,
             ends_at,
             report,
             renewed_at: now,
@@ -97,17 +113,31 @@ impl Backend {
         }
     }
 
-    pub(crate) fn node_died(&mut self, now: Micros) {
-        self.work.iter_mut().filter(|work| work.job.kind != Kind::Remote).for_each(|work| work.abandon(now));
+    fn inside(&mut self, node: usize) -> impl Iterator<Item = &mut Work> {
+        self.work.iter_mut().filter(move |work| work.node == node && work.job.kind != Kind::Remote)
     }
 
-    pub(crate) fn next_event(&self) -> Option<Micros> {
+    pub(crate) fn node_died(&mut self, node: usize, now: Micros) {
+        self.inside(node).for_each(|work| work.abandon(now));
+    }
+
+    /// A node that is not being heard stops its own work.
+    pub(crate) fn fence(&mut self, node: usize, at: Micros) {
+        self.inside(node).for_each(|work| work.give_up(at, Verdict::Stopped));
+    }
+
+    pub(crate) fn next_event(&self, node: usize) -> Option<Micros> {
         let renewals =
             self.work.iter().filter(|work| work.is_renewing()).map(|work| work.renewed_at + LEASE / 3);
-        self.work.iter().filter_map(|work| Some(work.report.as_ref()?.0)).chain(renewals).min()
+        let reports = self
+            .work
+            .iter()
+            .filter(|work| work.reports_to(node))
+            .filter_map(|work| Some(work.report.as_ref()?.0));
+        reports.chain(renewals).min()
     }
 
-    pub(crate) fn take_reports(&mut self, now: Micros) -> Vec<Report> {
+    pub(crate) fn take_reports(&mut self, node: usize, now: Micros) -> Vec<Report> {
         // A worker that could not renew in time has stopped by itself.
         for work in self
             .work
@@ -116,7 +146,11 @@ impl Backend {
         {
             work.abandon(work.renewed_at + LEASE);
         }
-        let due = self.work.iter_mut().filter_map(|work| work.report.take_if(|(at, _)| *at <= now));
+        let due = self
+            .work
+            .iter_mut()
+            .filter(|work| work.reports_to(node))
+            .filter_map(|work| work.report.take_if(|(at, _)| *at <= now));
         let reports = due.map(|(_, report)| report).collect();
         self.work.retain(|work| work.report.is_some() || work.ends_at > now);
         reports

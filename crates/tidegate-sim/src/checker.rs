@@ -7,7 +7,7 @@ mod ledger;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use tidegate_core::{Accepted, Action, Refusal, Report, RunId, RunState, Submission, Token};
+use tidegate_core::{Accepted, Action, Capacity, Refusal, Report, RunId, RunState, Submission, Token};
 
 use crate::Micros;
 use crate::rules::{Job, Kind, Rules};
@@ -91,7 +91,9 @@ struct Attempt {
     job: Job,
     /// What its holder said, if the node took it.
     report: Option<Report>,
+    node: usize,
     node_died: bool,
+    node_is_silent: bool,
 }
 
 /// A start, as rates see it.
@@ -103,8 +105,11 @@ struct Taken {
 
 #[derive(Default)]
 pub(crate) struct Checker {
-    slots: usize,
-    command_slots: usize,
+    nodes: Vec<Capacity>,
+    /// Since when each run that could start has been left waiting.
+    startable: BTreeMap<RunId, Micros>,
+    /// Nodes have yet to declare their attempts after a failover.
+    is_recovering: bool,
     rules: Rules,
     runs: BTreeMap<RunId, Run>,
     idempotency: BTreeMap<(String, String), RunId>,
@@ -121,8 +126,8 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    pub(crate) fn new(slots: usize, command_slots: usize) -> Self {
-        Self { slots, command_slots, ..Self::default() }
+    pub(crate) fn new(nodes: Vec<Capacity>) -> Self {
+        Self { nodes, ..Self::default() }
     }
 
     pub(crate) fn all_runs(&self) -> Vec<RunId> {
@@ -150,9 +155,9 @@ impl Checker {
         &self.rules.jobs[name]
     }
 
-    pub(crate) fn node_restarted(&mut self) {
+    pub(crate) fn node_restarted(&mut self, node: usize) {
         for attempt in self.runs.values_mut().filter_map(|run| run.attempt.as_mut()) {
-            attempt.node_died |= attempt.job.kind != Kind::Remote;
+            attempt.node_died |= attempt.node == node && attempt.job.kind != Kind::Remote;
         }
     }
 

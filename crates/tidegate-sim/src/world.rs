@@ -1,10 +1,11 @@
-//! The clock, the callers and the faults, around one node.
+//! The clock, the callers and the faults, around one node or three.
 
 mod callers;
+mod faults;
 mod node;
 
-use node::Node;
-use tidegate_core::{Now, Report, Steady};
+use node::{Node, Shared};
+use tidegate_core::{Now, Steady};
 use tidegate_defs::Time;
 
 use self::callers::Request;
@@ -18,7 +19,9 @@ const START: Micros = 1_900_000_000 * SECOND;
 const BUSY_FOR: Micros = 15 * SECOND;
 /// Far longer than the slowest rules need for the largest backlog.
 const MUST_SETTLE_WITHIN: Micros = 7 * 3600 * SECOND;
-const MAX_TURNS: u64 = 200_000;
+const MAX_TURNS: u64 = 20_000;
+/// How often nodes look for silent ones, while there are any.
+const HEARTBEAT: Micros = 300 * MILLISECOND;
 
 pub(crate) struct World {
     dice: Dice,
@@ -29,11 +32,12 @@ pub(crate) struct World {
     sabotage: Option<Sabotage>,
     /// Faults have stopped, and all work succeeds.
     calm: bool,
-    node: Node,
+    nodes: Vec<Node>,
+    shared: Shared,
+    /// The database has failed over, and no turn has noticed yet.
+    has_failed_over: bool,
     backend: Backend,
     checker: Checker,
-    /// Results that the node has not committed yet.
-    reports: Vec<Report>,
     tally: Tally,
 }
 
@@ -43,13 +47,13 @@ impl World {
         let kinds: Vec<Kind> =
             (0..JOBS).map(|_| dice.pick(&[Kind::Handler, Kind::Command, Kind::Http, Kind::Remote])).collect();
         let (slots, command_slots) = (dice.pick(&[2, 4, 100]), dice.pick(&[1, 3]));
-        let node = Node::new(
-            &kinds,
-            slots,
-            command_slots,
+        let (count, now) = (
+            if sabotage.is_some() { 1 } else { dice.pick(&[1, 3]) },
             Now { wall: Time(START), steady: Steady(START) },
-            &mut dice,
         );
+        let nodes: Vec<Node> = (0..count)
+            .map(|index| Node::new(index, count, &kinds, (slots, command_slots), now, &mut dice))
+            .collect();
         Self {
             dice,
             now: START,
@@ -57,26 +61,27 @@ impl World {
             kinds,
             sabotage,
             calm: false,
-            node,
+            shared: Shared::new(&nodes[0], now),
+            checker: Checker::new(nodes.iter().map(|node| node.capacity.clone()).collect()),
+            nodes,
+            has_failed_over: false,
             backend: Backend::default(),
-            checker: Checker::new(slots as usize, command_slots as usize),
-            reports: Vec::new(),
             tally: Tally::default(),
         }
     }
 
     pub(crate) fn run(mut self) -> Result<Tally, Violation> {
         let rules = Rules::random(&mut self.dice, &self.kinds);
-        self.turn(vec![Request::Define(rules)])?;
+        self.ask(vec![Request::Define(rules)])?;
         let gap = self.dice.pick(&[80 * MILLISECOND, 300 * MILLISECOND]);
         while self.now < START + BUSY_FOR {
             let pause = self.dice.within(0..gap * 2);
             self.pass(pause)?;
-            if self.dice.percent(5) {
+            if self.dice.percent(6) {
                 self.fault()?;
             }
             let requests = self.random_requests();
-            self.turn(requests)?;
+            self.ask(requests)?;
         }
         self.settle()?;
         Ok(self.tally)
@@ -85,16 +90,18 @@ impl World {
     /// Once faults stop, every run must finish.
     fn settle(&mut self) -> Result<(), Violation> {
         self.calm = true;
+        self.pass(faults::LONGEST_ABSENCE)?;
         let rules = Rules::settled(&mut self.dice, &self.kinds);
-        self.turn(vec![Request::Define(rules)])?;
+        self.ask(vec![Request::Define(rules)])?;
         let (deadline, mut pause) = (self.now + MUST_SETTLE_WITHIN, SECOND);
         while let Some(run) = self.checker.unfinished().next() {
             if self.now > deadline {
-                let why = self.node.state.why(run, self.clock());
+                let now = self.clock();
+                let why = self.nodes[0].state.why(run, now);
                 return Err(Violation::new(Promise::Progress, format!("run {run} never finishes: {why:?}")));
             }
             for request in self.clearing_requests() {
-                self.turn(vec![request])?;
+                self.ask(vec![request])?;
             }
             self.pass(pause)?;
             pause += pause / 2;
@@ -106,64 +113,85 @@ impl World {
         Now { wall: Time(self.now + self.wall_error), steady: Steady(self.now) }
     }
 
-    /// Lets time go by, with a turn only when the node asks for one or some work speaks.
+    fn reachable(&self) -> Vec<usize> {
+        (0..self.nodes.len()).filter(|index| self.nodes[*index].absence.is_none()).collect()
+    }
+
+    /// Sends requests to any node that is there.
+    fn ask(&mut self, requests: Vec<Request>) -> Result<(), Violation> {
+        let reachable = self.reachable();
+        if reachable.is_empty() {
+            return Ok(());
+        }
+        let index = self.dice.pick(&reachable);
+        self.turn(index, requests)
+    }
+
+    /// Lets time go by, with a turn only when a node asks for one or some work speaks.
     fn pass(&mut self, duration: Micros) -> Result<(), Violation> {
         let end = self.now + duration;
         loop {
-            let oversleep = if self.sabotage == Some(Sabotage::Wake) { 50 * MILLISECOND } else { 0 };
-            let wanted = self
-                .node
-                .state
-                .next_turn(self.clock())
-                .map(|wait| self.now + wait.as_micros() as Micros + oversleep);
-            let unreported = (!self.reports.is_empty()).then_some(self.now);
-            let next = [wanted, self.backend.next_event(), unreported]
-                .into_iter()
-                .flatten()
-                .min()
-                .unwrap_or(Micros::MAX);
-            if next > self.now {
-                // Just before it wakes, the node must have been right to sleep.
+            self.bring_back();
+            let reachable = self.reachable();
+            let wanted: Vec<(Micros, usize)> =
+                reachable.iter().filter_map(|index| Some((self.next_turn_of(*index)?, *index))).collect();
+            let returns = self.nodes.iter().filter_map(|node| Some(node.absence?.until));
+            let next = wanted.iter().map(|(at, _)| *at).chain(returns).min().unwrap_or(Micros::MAX);
+            if let Some(index) = reachable.first().filter(|_| next > self.now) {
+                // Just before one wakes, they must all have been right to sleep.
                 self.now = end.min(next - 1);
                 let now = self.clock();
-                self.checker.check_rest(&mut self.node.state, now)?;
+                self.checker.check_rest(&mut self.nodes[*index].state, &reachable, now)?;
             }
             if next > end {
                 self.now = end;
                 return Ok(());
             }
             self.now = self.now.max(next);
-            self.turn(Vec::new())?;
+            let due: Vec<usize> =
+                wanted.into_iter().filter(|(at, _)| *at <= self.now).map(|(_, index)| index).collect();
+            if !due.is_empty() {
+                let index = self.dice.pick(&due);
+                self.turn(index, Vec::new())?;
+            }
         }
     }
 
-    fn fault(&mut self) -> Result<(), Violation> {
-        self.tally.faults += 1;
-        match self.dice.within(0..10) {
-            0..4 => {
-                self.backend.node_died(self.now);
-                self.reports.clear();
-                self.now += self.dice.pick(&[MILLISECOND, 300 * MILLISECOND, 4 * SECOND]);
-                self.node.restart(self.clock(), &mut self.dice);
-                self.checker.node_restarted();
-            }
-            4..6 => {
-                self.now += self.dice.within(SECOND..5 * SECOND);
-                self.node.state.resume_listening(Steady(self.now));
-            }
-            6..8 => {
-                // Hours forward would only bury the checker in missed ticks.
-                let hours_back = if self.wall_error > -3600 * SECOND { -5 * 3600 * SECOND } else { 0 };
-                self.wall_error += self.dice.pick(&[-7 * SECOND, 9 * SECOND, 9 * SECOND, hours_back]);
-                self.checker.clock_was_set();
-            }
-            _ => self.compare_copies()?,
-        }
-        Ok(())
+    fn next_turn_of(&mut self, index: usize) -> Option<Micros> {
+        self.catch_up(index);
+        let node = &self.nodes[index];
+        let oversleep = if self.sabotage == Some(Sabotage::Wake) { 50 * MILLISECOND } else { 0 };
+        let wanted =
+            node.state.next_turn(self.clock()).map(|wait| self.now + wait.as_micros() as Micros + oversleep);
+        let has_duties = !node.reports.is_empty() || node.must_declare || node.state.must_declare();
+        let heartbeat =
+            self.nodes.iter().any(|node| node.absence.is_some()).then_some(node.last_turn + HEARTBEAT);
+        [wanted, self.backend.next_event(index), has_duties.then_some(self.now), heartbeat]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn catch_up(&mut self, index: usize) {
+        let others =
+            self.nodes.iter().enumerate().filter(|(other, node)| *other != index && node.absence.is_none());
+        let peers = others
+            .map(|(_, node)| tidegate_core::Peer { capacity: node.capacity.clone(), polled: Vec::new() })
+            .collect();
+        let node = &mut self.nodes[index];
+        node.follow(&self.shared);
+        node.state.set_peers(peers);
+        node.state
+            .take_stops()
+            .into_iter()
+            .for_each(|token| self.backend.stop(token, self.now, &mut self.dice));
     }
 
     fn compare_copies(&mut self) -> Result<(), Violation> {
-        let (runs, gates) = (self.checker.all_runs(), self.checker.gate_names());
-        self.node.compare_copies(&runs, &gates, self.clock())
+        let (runs, gates, now) = (self.checker.all_runs(), self.checker.gate_names(), self.clock());
+        self.reachable().into_iter().try_for_each(|index| {
+            self.catch_up(index);
+            self.shared.compare_copies(&self.nodes[index], &runs, &gates, now)
+        })
     }
 }

@@ -123,7 +123,7 @@ impl Turn<'_> {
             (None, Some(past)) => (past.state, past.ticket),
             (None, None) => return Err(Refusal::NoSuchRun(run)),
         };
-        if action == Action::Release && only.is_empty() && state != RunState::Held && self.end_lingers(run) {
+        if action == Action::Release && only.is_empty() && state.is_final() && self.end_lingers(run) {
             return Ok(true);
         }
         let has_moved_on = !only.is_empty() && !only.contains(&state);

@@ -10,10 +10,14 @@ use crate::{MILLISECOND, Micros, SECOND};
 /// More than a rate can have left unpaid when the rules change.
 const MOST_INHERITED: u32 = 10;
 
+/// Among several nodes, one may leave a slot free for a while, for another to take.
+const ROOM_LEFT_TO_OTHERS: Micros = 2 * SECOND;
+
 impl Checker {
     pub(crate) fn check_start(
         &mut self,
         start: &Start,
+        node: usize,
         backend: &Backend,
         now: Now,
     ) -> Result<(), Violation> {
@@ -46,11 +50,12 @@ impl Checker {
             })?;
         }
         let job = self.job(&run.job).clone();
-        ensure(self.has_slot(job.kind), Promise::Limit, || format!("run {id} started with no free slot"))?;
-        let better = self
-            .runs
-            .iter()
-            .find(|(other, each)| each.priority > run.priority && self.could_start(**other, now));
+        ensure(!self.is_recovering && self.can_take(node, &run.job), Promise::Limit, || {
+            format!("run {id} started with no free slot")
+        })?;
+        let better = self.runs.iter().find(|(other, each)| {
+            self.nodes.len() == 1 && each.priority > run.priority && self.could_start(**other, &[node], now)
+        });
         ensure(better.is_none(), Promise::Priority, || format!("run {id} went before {better:?}"))?;
 
         for name in &job.gates {
@@ -60,20 +65,33 @@ impl Checker {
                 cost: run.cost,
             });
         }
-        let attempt = Attempt { token: start.token, job, report: None, node_died: false };
+        let attempt =
+            Attempt { token: start.token, job, report: None, node, node_died: false, node_is_silent: false };
+        self.startable.remove(&id);
         self.runs.get_mut(&id).expect("just read").attempt = Some(attempt);
         Ok(())
     }
 
-    /// For a node that has no turn to take.
-    pub(crate) fn check_rest(&mut self, state: &mut State, now: Now) -> Result<(), Violation> {
+    /// For when none of the `nodes` that are there has a turn to take.
+    pub(crate) fn check_rest(
+        &mut self,
+        state: &mut State,
+        nodes: &[usize],
+        now: Now,
+    ) -> Result<(), Violation> {
+        let could = self.runs.keys().filter(|id| self.could_start(**id, nodes, now));
+        self.startable =
+            could.map(|id| (*id, self.startable.get(id).copied().unwrap_or(now.steady.0))).collect();
+        let patience = if self.nodes.len() == 1 { 0 } else { ROOM_LEFT_TO_OTHERS };
         for (id, run) in self.runs.iter().filter(|(_, run)| run.ended.is_none() && run.attempt.is_none()) {
-            ensure(!self.could_start(*id, now), Promise::Wake, || {
-                format!("run {id} could start: {run:?}; {:?}", state.why(*id, now))
-            })?;
+            ensure(
+                self.startable.get(id).is_none_or(|since| now.steady.0 - since < patience),
+                Promise::Wake,
+                || format!("run {id} could start: {run:?}; {:?}", state.why(*id, now)),
+            )?;
             ensure(now.wall.0 < run.expires_at, Promise::Wake, || format!("run {id} should have expired"))?;
             // Asking every run each time would take most of the simulation's time.
-            if (id.0 as Micros + now.steady.0) % 8 == 0 {
+            if self.nodes.len() == 1 && (id.0 as Micros + now.steady.0) % 8 == 0 {
                 let reasons = state.why(*id, now);
                 let behind_cost = self.rules.gates_of(&run.job).any(|(_, gate)| gate.cost_rate.is_some());
                 let explained = reasons.iter().any(|reason| reason.code != ReasonCode::Queued || behind_cost);
@@ -84,7 +102,7 @@ impl Checker {
     }
 
     /// True only if that is certain.
-    fn could_start(&self, id: RunId, now: Now) -> bool {
+    fn could_start(&self, id: RunId, nodes: &[usize], now: Now) -> bool {
         let (run, at) = (&self.runs[&id], now.steady.0);
         let is_due =
             run.ended.is_none() && run.attempt.is_none() && !run.held && run.not_before <= now.wall.0;
@@ -102,7 +120,8 @@ impl Checker {
                 && self.within_rates(name, gate, run, MAX_COST, at - MILLISECOND, MOST_INHERITED)
                 && self.ahead_of(id, name, gate).is_none()
         };
-        job.kind != Kind::Remote && self.has_slot(job.kind) && self.rules.gates_of(&run.job).all(is_open)
+        let has_taker = job.kind != Kind::Remote && nodes.iter().any(|node| self.can_take(*node, &run.job));
+        has_taker && !self.is_recovering && self.rules.gates_of(&run.job).all(is_open)
     }
 
     /// The keys of all that the node is entitled to count in a gate.
@@ -115,17 +134,18 @@ impl Checker {
             .collect()
     }
 
-    fn has_slot(&self, kind: Kind) -> bool {
-        let count = |wanted: &[Kind]| {
-            self.runs
-                .values()
-                .flat_map(|run| &run.attempt)
-                .filter(|each| wanted.contains(&each.job.kind))
-                .count()
+    fn can_take(&self, node: usize, job: &str) -> bool {
+        let (capacity, attempts) = (&self.nodes[node], || self.runs.values().flat_map(|run| &run.attempt));
+        let count = |kinds: &[Kind]| {
+            attempts().filter(|each| each.node == node && kinds.contains(&each.job.kind)).count() as u32
         };
-        kind == Kind::Remote
-            || count(&[Kind::Handler, Kind::Http, Kind::Command]) < self.slots
-                && (kind != Kind::Command || count(&[Kind::Command]) < self.command_slots)
+        let has_slot = count(&[Kind::Handler, Kind::Http, Kind::Command]) < capacity.slots;
+        match self.job(job).kind {
+            Kind::Remote => true,
+            Kind::Http => has_slot,
+            Kind::Handler => has_slot && capacity.handlers.iter().any(|handled| handled == job),
+            Kind::Command => has_slot && count(&[Kind::Command]) < capacity.command_slots,
+        }
     }
 
     fn is_shut(&self, gate: &String, run: &Run, at: Micros) -> bool {

@@ -17,9 +17,15 @@ impl Checker {
         asked: &[Asked],
         decided: &Decided,
         materials: &[Material],
+        node: usize,
+        silent: &[bool],
         now: Now,
     ) -> Result<(), Violation> {
         let mut cancelled = Vec::new();
+        self.runs
+            .values_mut()
+            .flat_map(|run| &mut run.attempt)
+            .for_each(|attempt| attempt.node_is_silent = silent[attempt.node]);
         for each in asked {
             match each {
                 Asked::Act(action, runs) => {
@@ -49,7 +55,9 @@ impl Checker {
         self.runs.values_mut().for_each(|run| run.was_due |= run.not_before <= now.wall.0);
         ensure(cancelled.is_empty(), Promise::OneEnd, || format!("{cancelled:?} were cancelled, and go on"))?;
         let unheard = self.runs.iter().find(|(_, run)| {
-            run.attempt.as_ref().is_some_and(|each| each.report.is_some() || each.node_died)
+            run.attempt
+                .as_ref()
+                .is_some_and(|each| each.report.is_some() || each.node_died && each.node == node)
         });
         ensure(unheard.is_none(), Promise::OneEnd, || {
             format!("an attempt that ended is still in flight: {unheard:?}")
@@ -188,9 +196,21 @@ impl Checker {
             Fact::Removed(RecordId::Closure(gate, key)) => {
                 self.closed.remove(&(gate.to_string(), key.as_ref().map(ToString::to_string)));
             }
+            Fact::Put(Record::Recovery(_)) => self.is_recovering = true,
+            Fact::Removed(RecordId::Recovery) => self.is_recovering = false,
             Fact::Put(Record::Linger(token, linger)) => {
                 let run = &self.runs[&token.run];
-                let gates = run.attempt.as_ref().map(|attempt| attempt.job.gates.clone()).unwrap_or_default();
+                let gates = run
+                    .attempt
+                    .as_ref()
+                    .filter(|attempt| attempt.token == *token)
+                    .map(|attempt| attempt.job.gates.clone());
+                let declared = linger
+                    .gates
+                    .iter()
+                    .map(|gate| format!("gate/{gate}"))
+                    .chain([format!("job/{}", run.job)]);
+                let gates = gates.unwrap_or_else(|| declared.collect());
                 self.lingering.insert(*token, (run.job.clone(), run.key.clone(), gates, linger.until.0));
             }
             Fact::Removed(RecordId::Linger(token)) => drop(self.lingering.remove(token)),
@@ -229,9 +249,13 @@ impl Checker {
             .take()
             .ok_or_else(|| Violation::new(Promise::OneEnd, format!("run {id} ended twice")))?;
         let verdict = attempt.report.as_ref().map(|report| report.verdict);
-        let unreported = verdict.is_some() || attempt.node_died || attempt.job.kind == Kind::Remote;
+        let unreported = verdict.is_some()
+            || attempt.node_died
+            || attempt.node_is_silent
+            || attempt.job.kind == Kind::Remote;
         ensure(unreported, Promise::OneEnd, || format!("the attempt of run {id} was ended while it ran"))?;
-        let is_free = matches!(verdict, Some(Verdict::Deferred(_) | Verdict::Undelivered));
+        let is_free = matches!(verdict, Some(Verdict::Deferred(_) | Verdict::Undelivered))
+            || verdict == Some(Verdict::Stopped) && attempt.job.attempts > 1;
         run.attempts_used += u32::from(!is_free);
         let earned = match verdict {
             Some(Verdict::Succeeded) => Some(RunState::Succeeded),

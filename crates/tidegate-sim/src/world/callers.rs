@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tidegate_core::{Action, PollId, Report, RunId, Submission, Turn, Verdict};
+use tidegate_core::{Action, Decided, PollId, Report, RunId, Submission, Token, Turn, Verdict};
 use tidegate_defs::{Definitions, Json, Name, Sources};
 use tidegate_store::{Batch, Fetched, Needs, Store};
 
-use super::{MAX_TURNS, World};
+use super::{MAX_TURNS, Node, World};
 use crate::checker::{Asked, Promise, Violation};
-use crate::rules::{JOBS, Kind, MAX_COST, Rules};
+use crate::rules::{JOBS, Kind, LEASE, MAX_COST, Rules};
 
 pub(super) enum Request {
     Act(Action, Vec<RunId>),
@@ -18,7 +18,7 @@ pub(super) enum Request {
     Define(Rules),
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Commit {
     Succeeds,
     Fails,
@@ -37,10 +37,12 @@ impl World {
                 Action::Replay,
                 Action::Discard,
             ]);
+            // Releasing a finished run would vouch that its work has stopped.
+            let runs = if action == Action::Release { self.checker.unfinished().collect() } else { runs };
             let recent = &runs[runs.len().saturating_sub(30)..];
             requests.push(Request::Act(
                 action,
-                (0..self.dice.within(1..6)).map(|_| self.dice.pick(recent)).collect(),
+                (0..self.dice.below(6).min(recent.len())).map(|_| self.dice.pick(recent)).collect(),
             ));
         }
         for _ in 0..self.dice.within(0..3) {
@@ -82,52 +84,40 @@ impl World {
     /// Undoes all that only an operator can undo.
     pub(super) fn clearing_requests(&mut self) -> Vec<Request> {
         let for_failures = self.dice.pick(&[Action::Replay, Action::Discard]);
-        let actions =
-            [Action::Release, for_failures].map(|action| Request::Act(action, self.checker.all_runs()));
+        let actions = [
+            Request::Act(Action::Release, self.checker.unfinished().collect()),
+            Request::Act(for_failures, self.checker.all_runs()),
+        ];
         self.checker.paused().cloned().map(Request::Resume).chain(actions).collect()
     }
 
-    pub(super) fn turn(&mut self, requests: Vec<Request>) -> Result<(), Violation> {
+    pub(super) fn turn(&mut self, index: usize, requests: Vec<Request>) -> Result<(), Violation> {
         self.tally.turns += 1;
         if self.tally.turns > MAX_TURNS {
-            return Err(Violation::new(Promise::Progress, "the node spins"));
+            return Err(Violation::new(Promise::Progress, "the nodes spin"));
         }
-        let (now, node_id) = (self.clock(), self.node.capacity.node);
-        let mut fetched =
-            self.node.store.begin(&needs(&requests)).expect("the store is readable").1.unwrap_or_default();
-        self.reports.extend(self.backend.take_reports(self.now));
-        let renewals = self.backend.renewals(self.now);
-        let polls = self.open_polls();
-
-        let mut turn = self.node.state.turn(now);
-        let mut asked: Vec<Asked> =
-            requests.into_iter().map(|each| ask(&mut turn, each, &mut fetched, self.sabotage)).collect();
-        turn.settle(|node| node != node_id);
-        for report in &self.reports {
-            asked.push(Asked::Report(report.clone(), turn.report(report.clone())));
-        }
-        turn.renew(&renewals);
-        let decided = turn.finish();
-        polls.iter().for_each(|poll| self.node.state.close_poll(*poll));
-
+        self.catch_up(index);
+        let (now, renewals) = (self.clock(), self.backend.renewals(self.now));
+        let (asked, decided) = self.decide(index, requests, &renewals);
         let faulty = !self.calm && self.tally.turns > 1 && self.dice.percent(1);
-        let commit = if faulty && self.dice.percent(50) {
-            Commit::Fails
-        } else if faulty {
-            Commit::ReplyIsLost
-        } else {
-            Commit::Succeeds
-        };
+        let commit =
+            if faulty { self.dice.pick(&[Commit::Fails, Commit::ReplyIsLost]) } else { Commit::Succeeds };
         if commit != Commit::Fails {
             let materials =
-                self.node.store.commit(&Batch::new(&decided, &[])).expect("no turn fails by its data");
-            self.node.publish(&decided);
-            self.checker.observe(&asked, &decided, &materials, now)?;
+                self.shared.store.commit(&Batch::new(&decided, &[])).expect("no turn fails by its data");
+            self.shared.publish(&decided);
+            self.has_failed_over = false;
+            let silent = self
+                .nodes
+                .iter()
+                .map(|node| node.absence.is_some_and(|absence| self.now - absence.since >= LEASE));
+            self.checker.observe(&asked, &decided, &materials, index, &silent.collect::<Vec<_>>(), now)?;
             for start in &decided.starts {
-                self.checker.check_start(start, &self.backend, now)?;
+                self.checker.check_start(start, index, &self.backend, now)?;
                 if commit == Commit::Succeeds {
                     self.backend.begin(
                         start,
+                        index,
                         self.checker.job(&start.job.name),
                         self.now,
                         &mut self.dice,
@@ -135,33 +125,78 @@ impl World {
                     );
                 }
             }
-            (self.tally.runs, self.tally.starts) =
-                (decided.head.last_run, self.tally.starts + decided.starts.len() as u64);
+            self.tally.starts += decided.starts.len() as u64;
+            self.tally.runs = self.checker.all_runs().len() as u64;
         }
-        let stops = if faulty {
+        let node = &mut self.nodes[index];
+        if faulty {
             self.tally.faults += 1;
-            self.reports
+            node.reports
                 .extend(decided.starts.iter().map(|start| Report::new(start.token, Verdict::Undelivered)));
-            self.node.state = self.node.load(now, self.dice.seed());
-            Vec::new()
-        } else {
-            self.reports.clear();
-            for token in renewals {
-                self.backend.answer_renewal(token, self.node.state.holds(&token), self.now);
-            }
-            decided.stops
-        };
-        stops.into_iter().for_each(|token| self.backend.stop(token, self.now, &mut self.dice));
+            node.reload(&mut self.shared, now, &mut self.dice);
+            return Ok(());
+        }
+        let reports = std::mem::take(&mut node.reports);
+        node.running.retain(|start| reports.iter().all(|report| report.token != start.token));
+        node.running.extend(decided.starts.into_iter().filter(|start| start.poll.is_none()));
+        node.applied = self.shared.journal.len();
+        renewals
+            .into_iter()
+            .for_each(|token| self.backend.answer_renewal(token, node.state.holds(&token), self.now));
+        decided.stops.into_iter().for_each(|token| self.backend.stop(token, self.now, &mut self.dice));
         Ok(())
     }
 
-    fn open_polls(&mut self) -> Vec<PollId> {
+    /// In the order that a real node takes its inputs.
+    fn decide(&mut self, index: usize, requests: Vec<Request>, renewals: &[Token]) -> (Vec<Asked>, Decided) {
+        let (now, silences, polls) = (self.clock(), self.silences(index), self.open_polls(index));
+        let everyone = self.nodes.iter().map(|node| node.capacity.node).collect();
+        let mut fetched =
+            self.shared.store.begin(&needs(&requests)).expect("the store is readable").1.unwrap_or_default();
+        let node = &mut self.nodes[index];
+        node.reports.extend(self.backend.take_reports(index, self.now));
+        node.last_turn = self.now;
+
+        let (own, mut turn) = (node.capacity.node, node.state.turn(now));
+        let (actions, others): (Vec<_>, Vec<_>) =
+            requests.into_iter().partition(|each| matches!(each, Request::Act(..)));
+        let mut asked: Vec<Asked> =
+            actions.into_iter().map(|each| ask(&mut turn, each, &mut fetched, self.sabotage)).collect();
+        if self.has_failed_over {
+            turn.recover(everyone, 0);
+        }
+        asked.extend(others.into_iter().map(|each| ask(&mut turn, each, &mut fetched, self.sabotage)));
+        let (undelivered, results): (Vec<_>, Vec<_>) =
+            node.reports.iter().partition(|report| report.verdict == Verdict::Undelivered);
+        asked.extend(
+            undelivered.into_iter().map(|report| Asked::Report(report.clone(), turn.report(report.clone()))),
+        );
+        if std::mem::take(&mut node.must_declare) || turn.state().must_declare() {
+            turn.declare(node.running.iter());
+        }
+        asked.extend(
+            results.into_iter().map(|report| Asked::Report(report.clone(), turn.report(report.clone()))),
+        );
+        turn.settle(|other| Node::is_predecessor(own, other));
+        turn.lose_silent(|node| {
+            silences
+                .iter()
+                .find(|(silent, _)| *silent == node)
+                .map_or(Duration::ZERO, |(_, silence)| *silence)
+        });
+        turn.renew(renewals);
+        let decided = turn.finish();
+        polls.iter().for_each(|poll| node.state.close_poll(*poll));
+        (asked, decided)
+    }
+
+    fn open_polls(&mut self, index: usize) -> Vec<PollId> {
         let remote = self.kinds.iter().enumerate().filter(|(_, kind)| **kind == Kind::Remote);
         let jobs: Vec<Name> = remote.map(|(index, _)| format!("j{index}").into()).collect();
         let count = if self.calm { 2 } else { self.dice.pick(&[0, 0, 1, 2]) };
         let polls: Vec<PollId> = (0..count).map(PollId).collect();
         for poll in &polls {
-            self.node.state.open_poll(*poll, "worker".into(), &jobs, self.dice.pick(&[1, 3, 50]));
+            self.nodes[index].state.open_poll(*poll, "worker".into(), &jobs, self.dice.pick(&[1, 3, 50]));
         }
         polls
     }

@@ -1,68 +1,140 @@
-//! The node: the real state over the real store, and a second state that only follows.
+//! The nodes, each with the real state, and the real store that they share.
 
-use tidegate_core::{Capacity, Decided, Fact, Head, NodeId, Now, RunId, RunState, State};
+use tidegate_core::{Capacity, Decided, Fact, Head, NodeId, Now, Report, RunId, RunState, Start, State};
 use tidegate_store::{Sqlite, Store};
 
+use crate::Micros;
 use crate::checker::{Promise, Violation};
 use crate::dice::Dice;
 use crate::rules::Kind;
 
+/// A node's ids, one for each of its starts, are this far apart.
+const ID_STEP: u64 = 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Absence {
+    pub(super) since: Micros,
+    pub(super) until: Micros,
+    pub(super) is_killed: bool,
+}
+
 pub(super) struct Node {
     pub(super) state: State,
-    pub(super) store: Sqlite,
     pub(super) capacity: Capacity,
+    pub(super) absence: Option<Absence>,
+    pub(super) in_contact_since: Micros,
+    pub(super) last_turn: Micros,
+    /// Until their results are committed.
+    pub(super) running: Vec<Start>,
+    pub(super) reports: Vec<Report>,
+    pub(super) must_declare: bool,
+    /// How much of the journal its state has.
+    pub(super) applied: usize,
+}
+
+pub(super) struct Shared {
+    pub(super) store: Sqlite,
+    pub(super) journal: Vec<(Head, Vec<Fact>)>,
+    /// A state that has only ever followed.
     follower: State,
 }
 
 impl Node {
-    pub(super) fn new(kinds: &[Kind], slots: u32, command_slots: u32, now: Now, dice: &mut Dice) -> Self {
-        let handlers = kinds.iter().enumerate().filter(|(_, kind)| **kind == Kind::Handler);
+    /// Among several nodes, each lacks some of the handlers.
+    pub(super) fn new(
+        index: usize,
+        count: usize,
+        kinds: &[Kind],
+        (slots, command_slots): (u32, u32),
+        now: Now,
+        dice: &mut Dice,
+    ) -> Self {
+        let handlers = kinds
+            .iter()
+            .enumerate()
+            .filter(|(job, kind)| **kind == Kind::Handler && (count == 1 || job % count != index));
         let capacity = Capacity {
-            node: NodeId(1),
-            name: "node".into(),
+            node: NodeId(ID_STEP + index as u64),
+            name: format!("n{index}").into(),
             slots,
             command_slots,
             runs_commands: true,
             runs_http: true,
             runs_schedules: true,
-            handlers: handlers.map(|(index, _)| format!("j{index}").into()).collect(),
+            handlers: handlers.map(|(job, _)| format!("j{job}").into()).collect(),
         };
-        let head = Head::first(now.wall);
         Self {
-            state: State::new(head, now, capacity.clone(), dice.seed()),
-            store: Sqlite::in_memory().expect("memory can be opened"),
-            follower: State::new(head, now, Capacity { node: NodeId(0), ..capacity.clone() }, dice.seed()),
+            state: State::new(Head::first(now.wall), now, capacity.clone(), dice.seed()),
             capacity,
+            absence: None,
+            in_contact_since: now.steady.0,
+            last_turn: now.steady.0,
+            running: Vec::new(),
+            reports: Vec::new(),
+            must_declare: false,
+            applied: 0,
         }
     }
 
-    pub(super) fn restart(&mut self, now: Now, dice: &mut Dice) {
-        self.capacity.node.0 += 1;
-        self.state = self.load(now, dice.seed());
+    pub(super) fn is_predecessor(own: NodeId, other: NodeId) -> bool {
+        other.0 % ID_STEP == own.0 % ID_STEP && other != own
     }
 
-    pub(super) fn load(&mut self, now: Now, seed: [u8; 32]) -> State {
-        let mut new = |head: Option<Head>, _| {
-            State::new(head.unwrap_or(Head::first(now.wall)), now, self.capacity.clone(), seed)
-        };
-        self.store.load(&mut new).expect("the store is readable")
+    pub(super) fn restart(&mut self, shared: &mut Shared, now: Now, dice: &mut Dice) {
+        self.capacity.node.0 += ID_STEP;
+        (self.running, self.reports) = (Vec::new(), Vec::new());
+        self.reload(shared, now, dice);
     }
 
-    /// Facts reach the follower as they would another machine: without their payloads.
+    pub(super) fn reload(&mut self, shared: &mut Shared, now: Now, dice: &mut Dice) {
+        (self.state, self.applied, self.must_declare) =
+            (shared.load(&self.capacity, now, dice.seed()), shared.journal.len(), true);
+    }
+
+    pub(super) fn follow(&mut self, shared: &Shared) {
+        shared.journal[self.applied..].iter().for_each(|(head, facts)| self.state.follow(*head, facts));
+        self.applied = shared.journal.len();
+    }
+}
+
+impl Shared {
+    pub(super) fn new(like: &Node, now: Now) -> Self {
+        let follower = State::new(
+            Head::first(now.wall),
+            now,
+            Capacity { node: NodeId(0), ..like.capacity.clone() },
+            [0; 32],
+        );
+        Self { store: Sqlite::in_memory().expect("memory can be opened"), journal: Vec::new(), follower }
+    }
+
+    fn load(&mut self, capacity: &Capacity, now: Now, seed: [u8; 32]) -> State {
+        // On a shared store the head is the journal's, which also has turns that change no table.
+        let head = self.journal.last().map_or(Head::first(now.wall), |(head, _)| *head);
+        self.store
+            .load(&mut |_, _| State::new(head, now, capacity.clone(), seed))
+            .expect("the store is readable")
+    }
+
+    /// Facts reach the others as they would another machine: without their payloads.
     pub(super) fn publish(&mut self, decided: &Decided) {
-        let bytes = postcard::to_stdvec(&decided.facts).expect("facts are plain data");
-        let facts: Vec<Fact> = postcard::from_bytes(&bytes).expect("facts read back");
-        self.follower.follow(decided.head, &facts);
+        if !decided.facts.is_empty() {
+            let bytes = postcard::to_stdvec(&decided.facts).expect("facts are plain data");
+            let facts: Vec<Fact> = postcard::from_bytes(&bytes).expect("facts read back");
+            self.follower.follow(decided.head, &facts);
+            self.journal.push((decided.head, facts));
+        }
     }
 
     /// Deciding, following and loading must all give the same state.
     pub(super) fn compare_copies(
         &mut self,
+        node: &Node,
         runs: &[RunId],
         gates: &[String],
         now: Now,
     ) -> Result<(), Violation> {
-        let loaded = self.load(now, [0; 32]);
+        let loaded = self.load(&node.capacity, now, [0; 32]);
         let describe = |state: &State| {
             // Each copy notices by itself that a run has become due.
             let due = |state| if state == RunState::Scheduled { RunState::Waiting } else { state };
@@ -87,7 +159,7 @@ impl Node {
             });
             runs.chain(gates).collect::<Vec<_>>()
         };
-        let ours = describe(&self.state);
+        let ours = describe(&node.state);
         for (name, copy) in [("loaded", &loaded), ("following", &self.follower)] {
             if let Some((ours, theirs)) =
                 ours.iter().zip(describe(copy)).find(|(ours, theirs)| *ours != theirs)
