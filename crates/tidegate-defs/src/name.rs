@@ -97,7 +97,7 @@ impl FromStr for Target {
                 "write job/NAME, gate/NAME or node/NAME",
             )
         })?;
-        check_name(name)?;
+
         Ok(Self { kind, name: name.into() })
     }
 }

@@ -58,7 +58,8 @@ impl Turn<'_> {
         let state = &mut *self.state;
         let limited = |gate: &GateId| state.catalog[*gate].limits.concurrency.is_some();
         let gates: Vec<GateId> = state.catalog[ticket.job].gates.iter().copied().filter(limited).collect();
-        if gates.is_empty() {
+        // After a clock was set back, the other nodes may not think that the run is due.
+        if gates.is_empty() || ticket.not_before > state.now.wall {
             return self.park(candidate, ticket, Block::NoTaker);
         }
         let by_key = |block| {

@@ -45,7 +45,7 @@ impl Seen {
 #[derive(Debug, Default)]
 pub(crate) struct Roster {
     pub(crate) nodes: Vec<Seen>,
-    /// How long the observer had been in unbroken contact with the store.
+    /// How long the observer had been in unbroken contact with the store, and seen no row go.
     watched: Duration,
 }
 
@@ -72,7 +72,7 @@ impl Roster {
 /// Times silences on this node's own monotonic clock, so that an outage or a clock step loses nobody.
 #[derive(Default)]
 pub(super) struct Observer {
-    /// When contact began, and the last look.
+    /// When `watched` began, and the last look.
     looks: Option<(Instant, Instant)>,
     /// Each node's count of beats, and when that was first seen.
     beats: HashMap<NodeId, (u64, Instant)>,
@@ -89,7 +89,9 @@ impl Observer {
         if self.looks.is_some_and(|(_, last)| now > last + interval + LONGEST_GAP) {
             *self = Self::default();
         }
-        let since = self.looks.map_or(now, |(since, _)| since);
+        // A row can be deleted by mistake, as when the database's clock jumps, and come back at the next beat.
+        let has_lost_a_row = self.beats.keys().any(|node| members.iter().all(|member| member.node != *node));
+        let since = self.looks.filter(|_| !has_lost_a_row).map_or(now, |(since, _)| since);
         self.looks = Some((since, now));
         members.sort_by_key(|member| member.node);
         let earlier = std::mem::take(&mut self.beats);

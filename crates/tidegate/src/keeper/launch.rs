@@ -26,7 +26,6 @@ pub(super) fn launch(orders: Orders) -> Result<Pid, String> {
     let account = user.map(|name| account(&name, &mut command)).transpose()?.flatten();
     command.envs(env);
     before_exec(&mut command, account);
-    #[expect(clippy::zombie_processes, reason = "the keeper reaps every child in one place")]
     let mut child = command
         .spawn()
         .map_err(|error| format!("can't start {} in {}: {error}", arguments[0], dir.display()))?;
