@@ -1,7 +1,7 @@
 //! Everything that reaches the engine comes through here, in order.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tidegate_core::{
@@ -13,6 +13,9 @@ use tokio::sync::oneshot;
 
 use crate::Error;
 use crate::api::WorkReply;
+
+/// Gathering ends once nothing has come for this long.
+const LULL: Duration = Duration::from_micros(300);
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) type Read = Box<dyn FnOnce(Result<(&mut State, Now), Error>) + Send>;
@@ -117,6 +120,8 @@ pub(crate) struct Inbox {
 #[derive(Default)]
 struct Queue {
     inputs: VecDeque<Input>,
+    /// How many inputs the engine waits for, and until when.
+    gathering: Option<(usize, Instant)>,
     closed: bool,
 }
 
@@ -126,8 +131,11 @@ impl Inbox {
         let mut queue = self.queue.lock();
         if !queue.closed {
             queue.inputs.push_back(input);
+            let is_enough = queue.gathering.is_none_or(|(count, _)| queue.inputs.len() >= count);
             drop(queue);
-            self.arrived.notify_one();
+            if is_enough {
+                self.arrived.notify_one();
+            }
         }
     }
 
@@ -135,11 +143,29 @@ impl Inbox {
         self.send(Input::Write(write));
     }
 
+    /// A turn is about to answer callers and start attempts, and those that are quick will be back
+    /// at once. Letting them gather keeps them from splitting into two groups that each pay for a
+    /// commit, and keys from drifting apart until each run dirties a page of its own. A lone
+    /// caller never waits, since it is all that is expected.
+    pub(crate) fn expect(&self, more: usize, within: Duration) {
+        let mut queue = self.queue.lock();
+        queue.gathering = (more > 0).then(|| (queue.inputs.len() + more, Instant::now() + within));
+    }
+
     /// Swaps the empty `into` for all that has arrived, waiting up to `patience` for something.
     pub(crate) fn take(&self, into: &mut VecDeque<Input>, patience: Duration) {
-        let mut queue = self.queue.lock();
+        let (mut queue, deadline) = (self.queue.lock(), Instant::now() + patience);
+        let mut seen = None;
+        while let Some((count, until)) = queue.gathering
+            && queue.inputs.len() < count
+            && seen.replace(queue.inputs.len()) != Some(queue.inputs.len())
+            && Instant::now() < until.min(deadline)
+        {
+            self.arrived.wait_until(&mut queue, until.min(deadline).min(Instant::now() + LULL));
+        }
+        queue.gathering = None;
         if queue.inputs.is_empty() && !patience.is_zero() {
-            self.arrived.wait_for(&mut queue, patience);
+            self.arrived.wait_until(&mut queue, deadline);
         }
         std::mem::swap(into, &mut queue.inputs);
     }
@@ -149,8 +175,7 @@ impl Inbox {
     }
 
     pub(crate) fn close(&self) {
-        let left =
-            std::mem::replace(&mut *self.queue.lock(), Queue { inputs: VecDeque::new(), closed: true });
+        let left = std::mem::replace(&mut *self.queue.lock(), Queue { closed: true, ..Queue::default() });
         drop(left);
     }
 }

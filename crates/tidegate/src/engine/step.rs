@@ -1,5 +1,7 @@
 //! One turn: decide, commit, and only then answer and start.
 
+use std::time::Instant;
+
 use tidegate_core::{Accepted, Decided, Event, EventKind, Refusal, Report, State, Turn, Verdict};
 use tidegate_store::{Batch, Fetched, LogChunk, Mail, Material, Needs, StoreError};
 
@@ -40,7 +42,7 @@ impl Engine {
             stops.iter().for_each(|token| self.executor.stop(*token));
             return drop(self.polls.answer(Vec::new(), &stops, state));
         }
-        let writes = self.next_writes();
+        let (writes, began) = (self.next_writes(), Instant::now());
         let mail = if std::mem::take(&mut self.duties.has_mail) { self.store.mail() } else { Ok(Vec::new()) };
         let (mail, (fetched, has_failed_over)) =
             match mail.and_then(|mail| Ok((self.begin(&needs(&writes, &mail))?, mail))) {
@@ -55,6 +57,8 @@ impl Engine {
         match self.store.commit(&batch) {
             Ok(materials) => {
                 self.end_outage();
+                let local_starts = decided.starts.iter().filter(|start| start.poll.is_none()).count();
+                self.inbox.expect(local_starts + owed.answers.len(), began.elapsed() / 2);
                 owed.reports.iter().for_each(|report| self.executor.forget(report.token));
                 self.act_on(&mut state, decided, materials, owed.answers);
                 self.state = Some(state);
