@@ -181,10 +181,16 @@ impl Builder {
         };
         let (inbox, published) = (Arc::<Inbox>::default(), Arc::new(Published::new(presence)));
         let closer = Closer(inbox.clone());
-        let heart = database
+        let mut heart = database
             .clone()
             .map(|database| Heart::new(Pulse::new(database, node), node, inbox.clone(), published.clone()));
-        let heart = heart.map(|heart| beat(heart, folder.predecessors.clone())).transpose()?;
+        // The first beat comes before the load, so that the journal is kept for this node meanwhile.
+        heart.iter_mut().try_for_each(Heart::look)?;
+        let roster = published.roster();
+        let predecessors =
+            folder.predecessors(|node| roster.nodes.iter().any(|seen| seen.node == node && seen.is_up()));
+        let ended = predecessors.clone();
+        let heart = heart.map(|heart| spawn("tidegate-heart", move || heart.run(ended))).transpose()?;
 
         let (clients, keepers_lock, identity) =
             (Clients::new(capacity.runs_http), folder.keepers_lock.clone(), store.identity().into());
@@ -210,7 +216,7 @@ impl Builder {
         engine.first_turn(Opening {
             definitions,
             paused,
-            predecessors: database.as_ref().map(|_| folder.predecessors.clone()),
+            predecessors: database.as_ref().map(|_| predecessors),
         })?;
 
         let stopped = CancellationToken::new();
@@ -232,12 +238,6 @@ impl Drop for Closer {
     fn drop(&mut self) {
         self.0.close();
     }
-}
-
-/// The first beat comes before the load, so that the journal is kept for this node meanwhile.
-fn beat(mut heart: Heart, predecessors: Vec<NodeId>) -> Result<std::thread::JoinHandle<()>, Error> {
-    heart.look()?;
-    spawn("tidegate-heart", move || heart.run(&predecessors))
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, Error> {

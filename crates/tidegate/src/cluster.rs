@@ -6,7 +6,7 @@ mod roster;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use contact::{Contact, monotonic};
+pub(crate) use contact::{ASKED_TO_STOP, Contact, ENDED, monotonic};
 use roster::Observer;
 pub(crate) use roster::{Presence, Roster};
 use tidegate_core::NodeId;
@@ -58,12 +58,17 @@ impl Heart {
     }
 
     /// Beats until the engine has stopped, so that no attempt is counted as lost while it drains.
-    pub(crate) fn run(mut self, predecessors: &[NodeId]) {
-        let _ = self.pulse.remove(predecessors);
+    pub(crate) fn run(mut self, mut predecessors: Vec<NodeId>) {
         while !self.inbox.is_closed() {
             let next = Instant::now() + POLL_EVERY;
             if let Err(error) = self.look() {
                 tracing::debug!("a heartbeat failed: {error}");
+                // An idle engine would not notice the outage, and would hold it against workers.
+                self.inbox.send(Input::Nudge { has_news: true, has_mail: false });
+            }
+            // Only once the first turn has settled their attempts.
+            if !predecessors.is_empty() && self.published.presence().responsive {
+                let _ = self.pulse.remove(&std::mem::take(&mut predecessors));
             }
             while self.pulse.wait_for_hint(next.saturating_duration_since(Instant::now())) {
                 self.inbox.send(Input::Nudge { has_news: true, has_mail: false });

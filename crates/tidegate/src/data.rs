@@ -15,12 +15,22 @@ const REMEMBERED: usize = 1000;
 pub(crate) struct DataFolder {
     /// Held for as long as the node lives.
     _lock: File,
-    /// Earlier processes of this folder, which have all ended.
-    pub(crate) predecessors: Vec<NodeId>,
+    /// Earlier processes of this folder, each with whether it ran since this machine booted.
+    earlier: Vec<(NodeId, bool)>,
     pub(crate) keepers_lock: PathBuf,
 }
 
 impl DataFolder {
+    /// The earlier processes that have ended. Holding the lock proves that for those of this boot.
+    /// One from another boot that `is_up` is the machine that this disk was cloned from.
+    pub(crate) fn predecessors(&self, is_up: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+        self.earlier
+            .iter()
+            .filter(|(node, this_boot)| *this_boot || !is_up(*node))
+            .map(|(node, _)| *node)
+            .collect()
+    }
+
     pub(crate) fn open(path: &Path, node: NodeId) -> Result<Self, Error> {
         let unusable = |error| Error::Folder { path: path.into(), error };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
@@ -34,7 +44,7 @@ impl DataFolder {
             )),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let predecessors = succeed(&mut lock, node).map_err(unusable)?;
+        let earlier = succeed(&mut lock, node).map_err(unusable)?;
         // The commands of a killed node are being ended by their keepers, and must not overlap a retry.
         let keepers = open("keepers").map_err(unusable)?;
         if keepers.try_lock().is_err() {
@@ -43,20 +53,25 @@ impl DataFolder {
         }
         Ok(Self {
             _lock: lock,
-            predecessors,
+            earlier,
             keepers_lock: path.join("keepers").canonicalize().map_err(unusable)?,
         })
     }
 }
 
 /// Each line has the file's own inode too: in a copy of the folder, the nodes listed may be alive.
-fn succeed(file: &mut File, node: NodeId) -> io::Result<Vec<NodeId>> {
+fn succeed(file: &mut File, node: NodeId) -> io::Result<Vec<(NodeId, bool)>> {
     let (mut text, prefix) = (String::new(), format!("{} ", file.metadata()?.ino()));
     file.read_to_string(&mut text)?;
-    let ids = text.lines().filter_map(|line| line.strip_prefix(&prefix)?.parse().ok());
-    let earlier: Vec<NodeId> = ids.map(NodeId).take(REMEMBERED).collect();
-    let lines: String =
-        std::iter::once(&node).chain(&earlier).map(|node| format!("{prefix}{:020}\n", node.0)).collect();
+    let boot =
+        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
+    let kept: Vec<&str> =
+        text.lines().filter_map(|line| line.strip_prefix(&prefix)).take(REMEMBERED).collect();
+    let read = |line: &&str| {
+        line.split_once(' ').and_then(|(id, booted)| Some((NodeId(id.parse().ok()?), booted == boot)))
+    };
+    let (earlier, own) = (kept.iter().filter_map(read).collect(), format!("{} {boot}", node.0));
+    let lines: String = std::iter::once(&*own).chain(kept).map(|line| format!("{prefix}{line}\n")).collect();
     file.rewind()?;
     file.write_all(lines.as_bytes())?;
     file.set_len(lines.len() as u64)?;

@@ -53,6 +53,8 @@ pub(crate) struct Engine {
     duties: Duties,
     /// Other nodes may write the store.
     is_shared: bool,
+    /// When the inbox was last emptied.
+    listened_at: Instant,
     outage: Option<Outage>,
     shutdown: Shutdown,
 }
@@ -79,6 +81,7 @@ impl Engine {
             watchers: HashMap::new(),
             chores: Chores::default(),
             duties: Duties::default(),
+            listened_at: Instant::now(),
             is_shared,
             outage: None,
             shutdown: Shutdown::No,
@@ -110,11 +113,11 @@ impl Engine {
 
     pub(crate) fn run(mut self) {
         let mut arrived = VecDeque::new();
-        let mut last_pass = Instant::now();
+
         while !self.is_done() {
             let patience = self.patience();
             self.inbox.take(&mut arrived, patience);
-            let pass = std::mem::replace(&mut last_pass, Instant::now()).elapsed();
+            let pass = std::mem::replace(&mut self.listened_at, Instant::now()).elapsed();
             if let Some(state) = self.state.as_mut().filter(|_| pass > patience + DEAF_AFTER) {
                 state.resume_listening(self.clock.now().steady);
             }

@@ -22,7 +22,7 @@ use tidegate_store::Material;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::monotonic;
+use crate::cluster::{ASKED_TO_STOP, monotonic};
 use crate::engine::Published;
 use crate::inbox::{Inbox, Write};
 
@@ -43,6 +43,8 @@ pub(crate) struct Executor {
     /// Until their results are committed. Those that have reported have no signal left.
     running: HashMap<Token, (Start, Option<CancellationToken>)>,
     unreported: usize,
+    /// On the monotonic clock. The leases of the turn's starts run from here.
+    turn_began: Duration,
     launch: mpsc::UnboundedSender<Vec<Task>>,
     inbox: Arc<Inbox>,
 }
@@ -61,7 +63,11 @@ impl Executor {
                 }
             }
         });
-        Self { running: HashMap::new(), unreported: 0, launch, inbox }
+        Self { running: HashMap::new(), unreported: 0, turn_began: Duration::ZERO, launch, inbox }
+    }
+
+    pub(crate) fn note_turn(&mut self) {
+        self.turn_began = monotonic();
     }
 
     pub(crate) fn start(&mut self, starts: Vec<(Start, Material)>) {
@@ -69,7 +75,7 @@ impl Executor {
         let task = |(start, material): (Start, Material)| {
             let (Start { token, job, key, .. }, stop) = (start.clone(), CancellationToken::new());
             self.running.insert(token, (start, Some(stop.clone())));
-            Task { token, job, key, material, stop }
+            Task { token, job, key, material, stop, since: self.turn_began }
         };
         let tasks: Vec<Task> = starts.into_iter().map(task).collect();
         if let Some(Err(refused)) = (!tasks.is_empty()).then(|| self.launch.send(tasks)) {
@@ -115,6 +121,7 @@ pub(crate) struct Task {
     key: Key,
     material: Material,
     stop: CancellationToken,
+    since: Duration,
 }
 
 impl Task {
@@ -135,12 +142,12 @@ impl Task {
 
     /// When `percent` of the attempt's lease will have passed with no heartbeat heard.
     fn lease_deadline(&self, tools: &Tools, percent: u32) -> Option<Duration> {
-        tools.published.contact.deadline(self.job.terms.lost_after?, percent)
+        tools.published.contact.deadline(self.job.terms.lost_after?, percent, self.since)
     }
 
     /// How long until the attempt must be asked to stop, if no heartbeat is heard.
     fn time_in_hand(&self, tools: &Tools) -> Option<Duration> {
-        self.lease_deadline(tools, 60).map(|deadline| deadline.saturating_sub(monotonic()))
+        self.lease_deadline(tools, ASKED_TO_STOP).map(|deadline| deadline.saturating_sub(monotonic()))
     }
 
     fn cut_off(&self) -> Report {
@@ -167,7 +174,7 @@ impl Task {
         };
         tokio::select! {
             () = self.stop.cancelled() => self.report(Verdict::Stopped).saying("stopped by a cancel or a shutdown"),
-            () = self.silence(tools, 60) => self.cut_off(),
+            () = self.silence(tools, ASKED_TO_STOP) => self.cut_off(),
             message = timeout => self.report(Verdict::TimedOut).saying(message),
         }
     }

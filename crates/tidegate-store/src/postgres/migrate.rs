@@ -11,7 +11,7 @@ pub(super) fn upgrade(session: &Session) -> Result<()> {
     let snapshot: &dyn Snapshot = session;
     let text = |sql| Ok::<_, StoreError>(snapshot.all(sql, &[], |row| row.name(0))?.concat());
     let encoding = text("SELECT current_setting('server_encoding')")?;
-    if encoding != "UTF8" && encoding != "SQL_ASCII" {
+    if encoding != "UTF8" {
         return Err(StoreError::Setup(format!(
             "the database's encoding is {encoding}, which can't hold every input; use UTF8"
         )));

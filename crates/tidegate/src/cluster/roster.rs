@@ -13,6 +13,9 @@ const SILENT_AFTER: Duration = Duration::from_secs(2);
 /// A longer pause between two looks, beyond the interval, breaks contact.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
+/// A live node's row would be back long before this.
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
+
 /// What a node says of itself with each heartbeat.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Presence {
@@ -45,14 +48,20 @@ impl Seen {
 #[derive(Debug, Default)]
 pub(crate) struct Roster {
     pub(crate) nodes: Vec<Seen>,
-    /// How long the observer had been in unbroken contact with the store, and seen no row go.
+    /// How long the observer had been in unbroken contact with the store.
     watched: Duration,
+    /// Nodes whose rows have gone meanwhile, and how long ago.
+    missing: HashMap<NodeId, Duration>,
+    /// After this it says nothing of who is silent, since a node may have joined or come back.
+    fresh_until: Option<Instant>,
 }
 
 impl Roster {
-    /// A node with no row has been silent for as long as anyone has watched.
+    /// A node that never had a row has been silent for as long as anyone has watched.
     pub(crate) fn silence(&self, node: NodeId) -> Duration {
-        self.nodes.iter().find(|seen| seen.node == node).map_or(self.watched, |seen| seen.silence)
+        let listed = self.nodes.iter().find(|seen| seen.node == node).map(|seen| seen.silence);
+        let silence = listed.or(self.missing.get(&node).copied()).unwrap_or(self.watched);
+        if self.fresh_until.is_some_and(|until| Instant::now() < until) { silence } else { Duration::ZERO }
     }
 
     /// The other nodes that are taking work.
@@ -72,9 +81,10 @@ impl Roster {
 /// Times silences on this node's own monotonic clock, so that an outage or a clock step loses nobody.
 #[derive(Default)]
 pub(super) struct Observer {
-    /// When `watched` began, and the last look.
+    /// When contact began, and the last look.
     looks: Option<(Instant, Instant)>,
-    /// Each node's count of beats, and when that was first seen.
+    /// Each node's count of beats, and when that was first seen. A node stays when its row goes,
+    /// since a row can be deleted by mistake, as when the database's clock jumps.
     beats: HashMap<NodeId, (u64, Instant)>,
 }
 
@@ -89,12 +99,19 @@ impl Observer {
         if self.looks.is_some_and(|(_, last)| now > last + interval + LONGEST_GAP) {
             *self = Self::default();
         }
-        // A row can be deleted by mistake, as when the database's clock jumps, and come back at the next beat.
-        let has_lost_a_row = self.beats.keys().any(|node| members.iter().all(|member| member.node != *node));
-        let since = self.looks.filter(|_| !has_lost_a_row).map_or(now, |(since, _)| since);
+        let since = self.looks.map_or(now, |(since, _)| since);
         self.looks = Some((since, now));
         members.sort_by_key(|member| member.node);
         let earlier = std::mem::take(&mut self.beats);
+        let gone = earlier.iter().filter(|(node, _)| members.iter().all(|member| member.node != **node));
+        self.beats.extend(
+            gone.filter(|(_, (_, at))| at.elapsed() < FORGET_AFTER).map(|(node, last)| (*node, *last)),
+        );
+        let missing = self
+            .beats
+            .iter()
+            .map(|(node, (_, at))| (*node, asked_at.saturating_duration_since(*at)))
+            .collect();
         let seen = |Member { node, beats, age, presence }| {
             let first_seen =
                 earlier.get(&node).filter(|(count, _)| *count == beats).map_or(now, |(_, at)| *at);
@@ -109,6 +126,8 @@ impl Observer {
         Roster {
             nodes: members.into_iter().map(seen).collect(),
             watched: asked_at.saturating_duration_since(since),
+            missing,
+            fresh_until: Some(asked_at + interval + LONGEST_GAP),
         }
     }
 }

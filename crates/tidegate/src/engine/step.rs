@@ -78,6 +78,13 @@ impl Engine {
             let has_failed_over = news.has_failed_over;
             self.take_in(news)?;
             if let Some(fetched) = fetched {
+                self.executor.note_turn();
+                // Renewals have been piling up unread during a long wait for the lock.
+                if let Some(state) =
+                    self.state.as_mut().filter(|_| self.listened_at.elapsed() > super::DEAF_AFTER)
+                {
+                    state.resume_listening(self.clock.now().steady);
+                }
                 return Ok((fetched, has_failed_over));
             }
             self.duties.has_news = true;
@@ -189,8 +196,10 @@ impl Engine {
         }
         // A commit that reported an error may have landed, and then these must be given back.
         let unstarted = decided.starts.iter().map(|start| Report::new(start.token, Verdict::Undelivered));
-        let reports = owed.reports.into_iter().chain(unstarted).map(Write::Report);
-        self.begin_outage(error, owed.logs.into_iter().map(Write::Log).chain(reports).collect());
+        // They go first, so that they are in the turn that declares.
+        let (logs, reports) =
+            (owed.logs.into_iter().map(Write::Log), owed.reports.into_iter().map(Write::Report));
+        self.begin_outage(error, unstarted.map(Write::Report).chain(logs).chain(reports).collect());
     }
 }
 

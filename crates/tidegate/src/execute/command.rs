@@ -17,6 +17,7 @@ use tokio::net::UnixStream;
 
 use super::secret::Secrets;
 use super::{Task, Tools};
+use crate::cluster::ENDED;
 use crate::keeper::{self, Exit, Notice, Orders};
 
 pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report {
@@ -85,7 +86,7 @@ async fn orders(
         grace: task.job.terms.stop_grace,
         node: std::process::id(),
         lock: tools.keepers_lock.clone(),
-        lease: task.lease_deadline(tools, 90),
+        lease: task.lease_deadline(tools, ENDED),
     })
 }
 
@@ -131,7 +132,7 @@ async fn supervise(
                     let _ = control.write_all(keeper::STOP).await;
                 }
                 () = tokio::time::sleep(renew_every), if orders.lease.is_some() => {
-                    let until = task.lease_deadline(tools, 90).unwrap_or_default();
+                    let until = task.lease_deadline(tools, ENDED).unwrap_or_default();
                     let _ = control.write_all(format!("{}\n", until.as_micros()).as_bytes()).await;
                 }
             }

@@ -11,6 +11,7 @@ use tidegate_defs::{Json, Key, Time};
 use tokio_util::sync::CancellationToken;
 
 use super::{Task, Tools};
+use crate::cluster::ENDED;
 
 /// What a handler knows of the attempt that it is running.
 #[derive(Debug, Clone)]
@@ -101,7 +102,7 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
             task.stop.cancel();
             let last_words = tokio::select! {
                 ended = tokio::time::timeout(task.job.terms.stop_grace, work) => ended.ok(),
-                () = task.silence(tools, 90) => None,
+                () = task.silence(tools, ENDED) => None,
             };
             let Some(Ok(output)) = last_words else { return interrupted };
             Ok(output)

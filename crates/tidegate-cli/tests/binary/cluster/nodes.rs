@@ -133,6 +133,39 @@ fn an_attempt_goes_on_through_an_outage_and_is_reported_after_it() {
 }
 
 #[test]
+fn a_restart_settles_at_once_but_a_cloned_disk_takes_nothing_from_a_live_node() {
+    let (database, definitions) = (Postgres::start(), "[job.a]\ncommand = ['sleep', '300']\ndir = '/'");
+    let mut original = Server::node(definitions, &url(database.port), &[]);
+    let id = original.submit("a", json!({}));
+    let mut clone = Server::node(definitions, &url(database.port), &[]);
+    clone.kill();
+    // As on another machine with the same disk: its own inode, the original's id, and another boot.
+    let field = |node: &Server, index| node.read(".tidegate/node").split(' ').nth(index).unwrap().to_owned();
+    clone.write(".tidegate/node", format!("{} {} another-boot\n", field(&clone, 0), field(&original, 1)));
+    clone.up();
+    assert_eq!(outcomes(&clone.run(id)), ["running"]);
+    original.crash_and_restart();
+    assert_eq!(outcomes(&clone.run(id)), ["lost"]);
+}
+
+#[test]
+fn a_wait_for_the_lock_costs_no_worker_its_lease() {
+    let database = Postgres::start();
+    let node = Server::node("[job.a]\nworker = true\nlost_after = '3s'", &url(database.port), &[]);
+    node.submit("a", json!({}));
+    let token = node.work(json!({"jobs": ["a"]}))["attempts"][0]["token"].clone();
+    std::thread::scope(|scope| {
+        scope.spawn(|| database.sql("SELECT tidegate.lock(1), pg_sleep(5)").unwrap());
+        until("the lock", || {
+            (database.administer("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1")
+                .then_some(())
+        });
+        node.submit("a", json!({}));
+    });
+    assert_eq!(node.work(json!({"holding": [token], "max": 0}))["refused"], json!([]));
+}
+
+#[test]
 fn domains_are_isolated_and_seen_together() {
     let database = Postgres::start();
     let [east, west] = ["east", "west"]
