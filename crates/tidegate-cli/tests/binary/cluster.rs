@@ -98,6 +98,10 @@ fn a_lagging_standby_is_noticed_and_the_nodes_agree_again() {
     cluster.progress();
     cluster.fail_over_to(standby);
     cluster.verify_after_lost_commits();
+    has(
+        cluster.nodes[0].cli(&["runs", "--job", "once", "--state", "failed"]),
+        "the database lost the result",
+    );
     has(cluster.nodes.iter().map(|node| node.read("server.log")).collect::<String>(), "event=store.failover");
     for node in &cluster.nodes {
         assert_eq!(node.call("GET", &format!("/v1/runs/{lost}"), &serde_json::Value::Null).0, 404);

@@ -9,7 +9,8 @@ use tidegate_defs::{Work, show_duration};
 use super::{Start, Turn};
 use crate::state::{Attempt, Status};
 use crate::{
-    Event, EventKind, Fact, Grant, Linger, NodeId, Progress, Record, RecordId, Report, State, Token, Verdict,
+    Ending, Event, EventKind, Fact, Grant, Linger, NodeId, Outcome, Progress, Record, RecordId, Report,
+    RunId, RunState, State, Token, Verdict,
 };
 
 /// After a failover, ids skip at least this far, past any that the old primary gave out.
@@ -109,6 +110,38 @@ impl Turn<'_> {
         };
         self.lose(is_unknown, |_| "the database lost the attempt's result".into());
         self.stop_waiting_for(|state, node| node == state.host.own.capacity.node);
+    }
+
+    /// `remembered` is this node's state from before a failover. A run of a job with one attempt
+    /// that had started there, and is waiting now, fails instead of running again.
+    pub fn remember(&mut self, remembered: &State) {
+        let had_started = |run: RunId| match remembered.attempts.get(&run) {
+            // Nodes declare their own.
+            Some(attempt) => attempt.grant.worker.is_some(),
+            None => {
+                run.0 <= remembered.head.last_run && remembered.state_of(run).is_none_or(RunState::is_final)
+            }
+        };
+        let state = &*self.state;
+        let waiting = state
+            .tickets
+            .range(0..=u64::MAX)
+            .filter(|(_, ticket)| !matches!(ticket.status, Status::Running | Status::Blocking));
+        let once = waiting.filter_map(|(run, ticket)| {
+            let terms = &state.catalog[ticket.job].definition.as_ref()?.terms;
+            (terms.attempts == 1 && had_started(run)).then(|| (run, *ticket, terms.clone()))
+        });
+        for (run, ticket, terms) in once.collect::<Vec<_>>() {
+            let message =
+                Some("the database lost the result in a failover, and the job has one attempt".into());
+            let ending = Ending {
+                grant: Arc::new(self.grant(&terms, None)),
+                outcome: Outcome::Lost,
+                output: None,
+                message,
+            };
+            self.finish_with(run, &ticket, RunState::Failed, self.failure_blocks(&ticket), ending);
+        }
     }
 
     fn restore(&mut self, Start { token, job, key, .. }: &Start) {

@@ -60,9 +60,7 @@ impl Turn<'_> {
         let ending = Ending { grant, outcome, output: report.output, message: report.message.map(storable) };
         match next {
             Next::Finish(state) => {
-                let (catalog, failed) = (&self.state.catalog, state == RunState::Failed);
-                let blocks = failed
-                    && catalog[ticket.job].gates.iter().any(|gate| catalog[*gate].limits.blocks_on_failure());
+                let blocks = state == RunState::Failed && self.failure_blocks(&ticket);
                 self.finish_with(run, &ticket, state, blocks, ending);
             }
             Next::Again(pause, counts) => {
@@ -99,6 +97,11 @@ impl Turn<'_> {
             _ => Next::Again(self.backoff(terms.backoff, ticket.used), true),
         };
         (outcome, next)
+    }
+
+    pub(super) fn failure_blocks(&self, ticket: &Packed) -> bool {
+        let catalog = &self.state.catalog;
+        catalog[ticket.job].gates.iter().any(|gate| catalog[*gate].limits.blocks_on_failure())
     }
 
     pub(super) fn finish_with(

@@ -20,6 +20,8 @@ pub(super) struct Duties {
     pub(super) has_silent: bool,
     /// The state was loaded again, and may not agree with what is running here.
     pub(super) must_declare: bool,
+    /// The state from before it was loaded again, until a turn shows whether the store lost any of it.
+    pub(super) remembered: Option<State>,
     /// The highest run id of any state that this node has had.
     pub(super) last_run_seen: u64,
     pub(super) showed_life: Option<Instant>,
@@ -48,11 +50,17 @@ impl Engine {
                 "the store's journal does not lead on from what this node has, so it is loading the store again"
             );
             self.polls.release_all(None);
-            drop(state);
+            self.set_aside(state);
             return self.load();
         }
         self.state = Some(state);
         Ok(())
+    }
+
+    pub(super) fn set_aside(&mut self, state: State) {
+        if self.is_shared {
+            self.duties.remembered.get_or_insert(state);
+        }
     }
 
     /// What committed facts mean to this node's callers, whichever node decided them.
@@ -102,8 +110,12 @@ impl Engine {
             nodes.push(self.capacity.node);
             turn.recover(nodes, self.duties.last_run_seen);
         }
-        if std::mem::take(&mut self.duties.must_declare) || turn.state().must_declare() {
+        let is_recovering = turn.state().must_declare();
+        if std::mem::take(&mut self.duties.must_declare) || is_recovering {
             turn.declare(self.executor.running().into_iter());
+        }
+        if let Some(remembered) = self.duties.remembered.as_ref().filter(|_| is_recovering) {
+            turn.remember(remembered);
         }
         if std::mem::take(&mut self.duties.has_silent) {
             let roster = self.published.roster();

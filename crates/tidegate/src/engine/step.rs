@@ -57,15 +57,16 @@ impl Engine {
         match self.store.commit(&batch) {
             Ok(materials) => {
                 self.end_outage();
+                self.duties.remembered = None;
                 let local_starts = decided.starts.iter().filter(|start| start.poll.is_none()).count();
                 self.inbox.expect(local_starts + owed.answers.len(), began.elapsed() / 2);
                 owed.reports.iter().for_each(|report| self.executor.forget(report.token));
                 self.act_on(&mut state, decided, materials, owed.answers);
                 self.state = Some(state);
             }
-            // The state is ahead of the store now, so it is dropped.
+            // The state is ahead of the store now, so it must be loaded again.
             Err(error) => {
-                drop(state);
+                self.set_aside(state);
                 self.undo(&error, decided, owed);
             }
         }

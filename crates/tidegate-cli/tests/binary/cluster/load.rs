@@ -50,7 +50,8 @@ struct Ledger {
     busy_keys: HashSet<usize>,
     done: [usize; KEYS],
     once: HashSet<u64>,
-    repeats: Vec<String>,
+    repeats_of_once: usize,
+    out_of_turn: Vec<String>,
     overlaps: usize,
     /// Calls take their time until the faults are over, so that every fault meets some.
     hurry: bool,
@@ -70,14 +71,13 @@ fn answer(ledger: &Mutex<Ledger>, input: &Value, index: usize) -> Reply {
     book.most_running = book.most_running.max(book.running);
     let ordered =
         input["key"].as_u64().zip(input["place"].as_u64()).map(|(key, place)| (key as usize, place as usize));
-    let is_in_turn = match ordered {
-        Some((key, place)) => {
-            book.overlaps += usize::from(!book.busy_keys.insert(key));
-            place == book.done[key] || place + 1 == book.done[key]
-        }
-        None => book.once.insert(input.as_u64().unwrap()),
-    };
-    book.repeats.extend((!is_in_turn).then(|| input.to_string()));
+    if let Some((key, place)) = ordered {
+        book.overlaps += usize::from(!book.busy_keys.insert(key));
+        let is_in_turn = place == book.done[key] || place + 1 == book.done[key];
+        book.out_of_turn.extend((!is_in_turn).then(|| input.to_string()));
+    } else {
+        book.repeats_of_once += usize::from(!book.once.insert(input.as_u64().unwrap()));
+    }
     let pause = Duration::from_millis(if book.hurry { 3 } else { 200 });
     parking_lot::MutexGuard::unlocked(&mut book, || std::thread::sleep(pause));
     book.running -= 1;
@@ -158,10 +158,10 @@ impl Cluster {
 
     pub fn verify(&self) {
         self.verify_after_lost_commits();
-        assert_eq!(self.ledger.lock().repeats, Vec::<String>::new());
+        assert_eq!(self.ledger.lock().out_of_turn, Vec::<String>::new());
     }
 
-    /// All but that nothing ran again: a result that the database has lost is gone.
+    /// All but the order: a run with attempts left runs again if the database has lost its result.
     pub fn verify_after_lost_commits(&self) {
         self.progress();
         self.ledger.lock().hurry = true;
@@ -182,6 +182,7 @@ impl Cluster {
         }
         let ledger = self.ledger.lock();
         assert_eq!((ledger.done, ledger.overlaps, ledger.most_running), ([ORDERED / KEYS; KEYS], 0, LIMIT));
+        assert_eq!(ledger.repeats_of_once, 0);
         assert!(ledger.once.len() as u64 >= self.nodes[0].count("once", "succeeded"));
         let page = self.nodes[0].get("/v1/runs?job=tick&limit=1000");
         let times = page["runs"]
