@@ -127,6 +127,17 @@ fn a_tick_waits_for_the_run_before_it_or_is_skipped() {
 }
 
 #[test]
+fn a_tick_that_finds_no_room_says_so_once() {
+    let mut domain =
+        Domain::new("2030-01-01T00:00:59Z", "max_waiting = 0\nschedule = { cron = '* * * * *' }");
+    let events = [(); 3].map(|()| {
+        domain.skip(SECOND);
+        domain.turn(|_| {}).events.iter().map(|event| event.kind.to_string()).collect::<String>()
+    });
+    assert_eq!(events, ["schedule.blocked", "", ""]);
+}
+
+#[test]
 fn years_of_downtime_make_one_run() {
     let mut domain = Domain::new("2030-01-01T00:00:00Z", "schedule = { cron = '* * * * * *' }");
     domain.skip(3 * 365 * 24 * HOUR);

@@ -80,6 +80,13 @@ fn a_secret_that_the_backend_echoes_is_not_kept() {
 }
 
 #[test]
+fn an_answer_that_is_not_kept_whole_gives_a_warning() {
+    let backend = Backend::start(|_| Reply::Full(200, "a: b".into(), "x".repeat(2 << 20)));
+    let server = serve(&backend, "[job.a]\nhttp = { url = 'URL' }");
+    has(&server.finished(server.submit("a", json!({})))["warning"], "too large to keep whole");
+}
+
+#[test]
 fn the_status_decides_what_happens() {
     let backend = Backend::start(|call| {
         Reply::Full(call.line[6..].parse().unwrap(), "location: /200".into(), "why".into())

@@ -131,3 +131,38 @@ impl Observer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// The looks are dated ahead, so that minutes pass with no waiting.
+    fn look(observer: &mut Observer, minutes: u32, rows: &[(u64, u64)]) -> Roster {
+        let member = |&(node, beats)| Member {
+            node: NodeId(node),
+            beats,
+            age: Duration::ZERO,
+            presence: String::new(),
+        };
+        observer.observe(rows.iter().map(member).collect(), Instant::now() + MINUTE * minutes, 60 * MINUTE)
+    }
+
+    #[test]
+    fn rows_that_come_and_go_reset_no_other_silence() {
+        let mut observer = Observer::default();
+        look(&mut observer, 0, &[(1, 7)]);
+        look(&mut observer, 1, &[(2, 1)]);
+        assert!(look(&mut observer, 2, &[(3, 1)]).silence(NodeId(1)) > MINUTE);
+    }
+
+    #[test]
+    fn a_stale_roster_calls_nobody_silent() {
+        let mut observer = Observer::default();
+        look(&mut observer, 0, &[]);
+        let roster = look(&mut observer, 2, &[]);
+        assert!(roster.silence(NodeId(1)) > MINUTE);
+        assert_eq!(Roster { fresh_until: Some(Instant::now()), ..roster }.silence(NodeId(1)), Duration::ZERO);
+    }
+}
