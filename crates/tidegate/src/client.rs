@@ -19,7 +19,7 @@ impl Client {
         Ok(Self(Arc::new(blocking(move || Database::visit(&url, &domain)).await?)))
     }
 
-    /// Returns once the runs are on disk, all or none. A node takes them within 100 ms.
+    /// Returns once the runs are on disk, all or none. Nodes look for them every 100 ms.
     pub async fn submit(&self, runs: Vec<Submission>) -> Result<(), Error> {
         let database = self.0.clone();
         Ok(blocking(move || database.post(&runs)).await?)
