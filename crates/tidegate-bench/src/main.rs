@@ -5,13 +5,16 @@
 //! |---|---|
 //! | `scenario` | The scenarios and their sizes |
 //! | `library`, `remote`, `footprint` | Measuring through the library, through HTTP, and at rest |
+//! | `routes`, `layer` | The proxy beside HAProxy, and the guard alone |
 //! | `rig`, `client` | A node in a scratch folder, and a lean HTTP client |
 
 mod client;
 mod footprint;
+mod layer;
 mod library;
 mod remote;
 mod rig;
+mod routes;
 mod scenario;
 
 use std::process::{Command, Stdio};

@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use crate::library::{self, Shape};
-use crate::{footprint, remote};
+use crate::routes::{self, Front};
+use crate::{footprint, layer, remote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -54,6 +55,22 @@ pub enum Scenario {
     Load,
     IdleMemory,
     IdleCpu,
+    /// wrk's 64 connections to nginx, through a route with `concurrency = 64` and a breaker, on one thread
+    Route,
+    /// The same through HAProxy, with `maxconn 64`
+    RouteHaproxy,
+    /// `route`, with 256 connections queueing for the 64 slots
+    RouteQueued,
+    RouteQueuedHaproxy,
+    /// `route`, on a gate that has a rate too, and that a job shares
+    RouteShared,
+    /// One connection, fetching a body of 100 MB
+    RouteLarge,
+    RouteLargeHaproxy,
+    /// One admission and its release
+    Admission,
+    /// What the tower layer adds to a call
+    Layer,
 }
 
 impl Scenario {
@@ -63,6 +80,13 @@ impl Scenario {
             Self::Memory | Self::MemoryKeyed => "bytes a run",
             Self::IdleMemory => "MB",
             Self::IdleCpu => "% of a core",
+            Self::Admission | Self::Layer => "ns",
+            Self::RouteLarge | Self::RouteLargeHaproxy => "MB a second",
+            Self::Route
+            | Self::RouteHaproxy
+            | Self::RouteQueued
+            | Self::RouteQueuedHaproxy
+            | Self::RouteShared => "requests a second",
             _ => "runs a second",
         }
     }
@@ -114,6 +138,15 @@ impl Scenario {
             }
             Self::Memory => footprint::memory(runs, false).await,
             Self::MemoryKeyed => footprint::memory(runs, true).await,
+            Self::Route => routes::small(Front::Route, 64, scale).await,
+            Self::RouteHaproxy => routes::small(Front::Haproxy, 64, scale).await,
+            Self::RouteQueued => routes::small(Front::Route, 256, scale).await,
+            Self::RouteQueuedHaproxy => routes::small(Front::Haproxy, 256, scale).await,
+            Self::RouteShared => routes::small(Front::SharedRoute, 64, scale).await,
+            Self::RouteLarge => routes::large(Front::Route, scale).await,
+            Self::RouteLargeHaproxy => routes::large(Front::Haproxy, scale).await,
+            Self::Admission => layer::admission(runs * 25).await,
+            Self::Layer => layer::layer(runs * 25).await,
             Self::Load => footprint::load(runs).await,
             Self::IdleMemory => footprint::idle(scale).await.map(|(megabytes, _)| megabytes),
             Self::IdleCpu => footprint::idle(scale).await.map(|(_, percent)| percent),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tidegate::Target;
 use tidegate::api::Problem;
 
 use crate::data::DataFolder;
@@ -29,6 +30,18 @@ impl std::fmt::Display for Refused {
 }
 
 impl std::error::Error for Refused {}
+
+/// The call did not reach a server.
+#[derive(Debug)]
+pub struct Unreached(String);
+
+impl std::fmt::Display for Unreached {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}; is `tidegate serve` running there?", self.0)
+    }
+}
+
+impl std::error::Error for Unreached {}
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
@@ -76,10 +89,16 @@ impl Client {
         self.http.request(method, url).bearer_auth(&self.token)
     }
 
+    /// A call about a job, gate, route, source or node.
+    pub fn about(&self, method: Method, Target { kind, name }: &Target, rest: &[&str]) -> RequestBuilder {
+        self.request(method, &[&[&format!("{kind}s"), name.as_str()], rest].concat())
+    }
+
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(|error| {
-            let advice = if error.is_connect() { "; is `tidegate serve` running there?" } else { "" };
-            anyhow!("no answer from {}: {}{advice}", self.url, anyhow::Error::from(error).root_cause())
+            let never_sent = error.is_connect();
+            let cause = format!("no answer from {}: {}", self.url, anyhow::Error::from(error).root_cause());
+            if never_sent { Unreached(cause).into() } else { anyhow!(cause) }
         })?;
         let status = response.status();
         if status.is_success() {

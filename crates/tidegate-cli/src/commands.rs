@@ -3,11 +3,14 @@
 mod actions;
 mod backup;
 mod definitions;
+mod events;
 mod next;
+mod policy;
 mod runs;
 mod serve;
 mod status;
 mod submit;
+mod switches;
 mod token;
 
 use std::path::PathBuf;
@@ -76,7 +79,7 @@ enum Command {
         after_help = "Examples:\n  tidegate submit sync '{\"id\": 7}' --wait\n  tidegate submit sync --file orders.jsonl"
     )]
     Submit(submit::Submit),
-    /// Show the nodes, jobs and gates
+    /// Show the nodes, jobs, gates and routes
     #[command(after_help = "Example:\n  tidegate status")]
     Status(status::Show),
     /// Write a running server's domain to a SQLite file
@@ -114,12 +117,26 @@ enum Command {
     /// Give up failed runs, which frees their keys
     #[command(after_help = "Example:\n  tidegate discard 7")]
     Discard(actions::Runs),
-    /// Start nothing more through a job or gate, or on a node
+    /// Start nothing more through a job, gate, route or source, or on a node
     #[command(after_help = "Example:\n  tidegate pause gate/erp")]
-    Pause(actions::Switch),
-    /// Undo a pause
+    Pause(switches::Switch),
+    /// Undo a pause or a stop, and close a breaker
     #[command(after_help = "Example:\n  tidegate resume gate/erp")]
-    Resume(actions::Switch),
+    Resume(switches::Switch),
+    /// Pause, ask running work to stop, and wait for it
+    #[command(after_help = "Examples:\n  tidegate stop job/sync --wait 2m\n  tidegate stop gate/erp --force")]
+    Stop(switches::Stop),
+    /// Tighten a limit for a while, or show the limits in force
+    #[command(
+        after_help = "Examples:\n  tidegate limit gate/erp rate=5/s --for 2h\n  tidegate limit gate/erp"
+    )]
+    Limit(policy::Limit),
+    /// Keep named sets of limits in the store, and attach them live
+    #[command(subcommand, after_help = "Example:\n  tidegate policy set gentle concurrency=2")]
+    Policy(policy::Policy),
+    /// Print what has happened: failures, breakers, operators' actions
+    #[command(after_help = "Example:\n  tidegate events --follow --type 'gate.*'")]
+    Events(events::Events),
     /// Make, list and revoke API tokens
     #[command(subcommand, after_help = "Example:\n  tidegate token create shop --role submitter --job sync")]
     Token(token::Token),
@@ -161,6 +178,10 @@ impl Command {
             Self::Discard(runs) => runs.act(Action::Discard, options).await,
             Self::Pause(switch) => switch.turn("pause", options).await,
             Self::Resume(switch) => switch.turn("resume", options).await,
+            Self::Stop(stop) => stop.run(options).await,
+            Self::Limit(limit) => limit.run(options).await,
+            Self::Policy(policy) => policy.run(options).await,
+            Self::Events(events) => events.run(options).await,
             Self::Token(token) => token.run(options).await,
             Self::Next(next) => next.run(options),
         }

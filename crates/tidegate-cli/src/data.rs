@@ -33,6 +33,10 @@ impl DataFolder {
         read(&self.0.join("url"))
     }
 
+    pub fn set_routes_url(&self, url: &str) -> Result<()> {
+        write(&self.0.join("routes.url"), url)
+    }
+
     pub fn set_url(&self, url: &str) -> Result<()> {
         write(&self.0.join("url"), url)
     }

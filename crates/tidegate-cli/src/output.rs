@@ -10,7 +10,7 @@ use serde::Serialize;
 use tidegate::defs::show_duration;
 use tidegate::{RunState, Time};
 
-const CELL_CHARS: usize = 70;
+const CELL_CHARS: usize = 100;
 
 /// Unlike `println!`, a closed pipe is an error and not a panic.
 pub fn say(text: impl Display) -> Result<()> {
@@ -59,10 +59,17 @@ pub fn relative(time: Time) -> String {
     }
 }
 
-/// To the second, in the user's zone, with how long ago that is.
+/// To the second, in the user's zone.
+pub fn local(time: Time) -> String {
+    time.timestamp()
+        .to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime("%Y-%m-%d %H:%M:%S %Z")
+        .to_string()
+}
+
+/// As `local`, with how long ago that is.
 pub fn moment(time: Time) -> String {
-    let local = time.timestamp().to_zoned_datetime(jiff::tz::TimeZone::system());
-    format!("{} ({})", local.strftime("%Y-%m-%d %H:%M:%S %Z"), relative(time))
+    format!("{} ({})", local(time), relative(time))
 }
 
 /// "is waiting", "has failed".

@@ -11,7 +11,7 @@ use tidegate_defs::{Json, Name, Terms};
 use crate::{Now, RunId};
 
 /// Random for each start of a process, since names and hosts are reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
 /// Proves that a result comes from the holder of an attempt that is still in flight.
@@ -52,6 +52,16 @@ pub struct Grant {
     pub is_process: bool,
     pub started: Now,
     pub terms: Arc<Terms>,
+}
+
+/// How an attempt is told to stop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// It may take as long as it needs.
+    Ask = 1,
+    /// It is ended after `stop_grace`.
+    Insist = 2,
+    Force = 3,
 }
 
 /// What the holder of an attempt says of it.

@@ -3,10 +3,11 @@
 
 use std::ops::ControlFlow;
 
-use tidegate_defs::{Rate, Work};
+use tidegate_defs::{Key, Rate, Work};
 
 use crate::ids::{GateId, JobId};
 use crate::queues::Scope;
+use crate::share::SLOTS;
 use crate::state::{Packed, Reserved, State};
 use crate::{Measure, PollId, RunId, Steady};
 
@@ -34,6 +35,18 @@ pub(crate) enum Rule {
     Deferred {
         until: Steady,
     },
+    /// With when the next probe may start.
+    Tripped {
+        until: Option<Steady>,
+    },
+    /// What runs don't use of a limit is kept for requests.
+    Kept {
+        is_rate: bool,
+    },
+    /// After an outage, until the nodes have said what their requests are using.
+    Unsettled {
+        until: Steady,
+    },
     Full {
         in_use: u32,
         limit: u32,
@@ -58,8 +71,10 @@ pub(crate) enum Rule {
 impl Rule {
     pub(crate) fn until(self) -> Option<Steady> {
         match self {
-            Self::Deferred { until } | Self::Reserved { until, .. } => Some(until),
-            Self::Rate { until, .. } => until,
+            Self::Deferred { until } | Self::Reserved { until, .. } | Self::Unsettled { until } => {
+                Some(until)
+            }
+            Self::Rate { until, .. } | Self::Tripped { until } => until,
             _ => None,
         }
     }
@@ -137,11 +152,26 @@ impl State {
         if let Some(until) = gate.closed_until.filter(|until| *until > self.now.steady) {
             found(Rule::Deferred { until })?;
         }
-        if let Some(limit) = gate.limits.concurrency.filter(|limit| gate.in_use >= *limit) {
-            found(Rule::Full { in_use: gate.in_use, limit })?;
+        if gate.health.trip.is_some() {
+            self.check_trip(id, None, &mut found)?;
+        }
+        let kept = gate.routed.as_ref().map_or(0, |routed| routed.claimed[SLOTS]);
+        if let Some(until) =
+            self.conference.unsettled_until.filter(|until| gate.routed.is_some() && *until > self.now.steady)
+        {
+            found(Rule::Unsettled { until })?;
+        }
+        if let Some(limit) =
+            gate.limits.concurrency.filter(|limit| gate.in_use.saturating_add(kept) >= *limit)
+        {
+            found(if gate.in_use >= limit {
+                Rule::Full { in_use: gate.in_use, limit }
+            } else {
+                Rule::Kept { is_rate: false }
+            })?;
         } else if let Some(Reserved { job, priority, until }) = gate.reserved
             && (job != ticket.job && priority >= ticket.priority && until > self.now.steady)
-            && gate.limits.concurrency == Some(gate.in_use + 1)
+            && gate.limits.concurrency == Some(kept.saturating_add(gate.in_use + 1))
         {
             found(Rule::Reserved { job, until })?;
         }
@@ -173,7 +203,25 @@ impl State {
         {
             found(Rule::Deferred { until })?;
         }
+        if !gate.health.key_trips.is_empty() {
+            self.check_trip(id, Some(self.keys.text(ticket.key)), &mut found)?;
+        }
         self.check_rates(id, ticket, true, found)
+    }
+
+    fn check_trip<B>(
+        &self,
+        id: GateId,
+        key: Option<&Key>,
+        mut found: impl FnMut(Rule) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let gate = &self.catalog[id];
+        match gate.trip(key).map(|trip| trip.probe_at(&gate.limits, key.is_some())) {
+            Some(until) if until.is_none_or(|until| until > self.now.steady) => {
+                found(Rule::Tripped { until })
+            }
+            _ => ControlFlow::Continue(()),
+        }
     }
 
     fn check_rates<B>(
@@ -188,8 +236,12 @@ impl State {
             let charges = gate.charges(self.keys.text(ticket.key), ticket.cost);
             for charge in charges.filter(|charge| matches!(charge.measure, Measure::KeyStarts(_)) == keyed) {
                 let until = charge.bucket.free_at(charge.rate, charge.burst, charge.amount);
-                if until.is_none_or(|until| until > self.now.steady) {
-                    found(Rule::Rate { rate: charge.rate, is_cost: charge.measure == Measure::Cost, until })?;
+                let rate =
+                    gate.limits.rate.filter(|_| charge.measure == Measure::Starts).unwrap_or(charge.rate);
+                if charge.burst == 0 && !rate.is_closed() {
+                    found(Rule::Kept { is_rate: true })?;
+                } else if until.is_none_or(|until| until > self.now.steady) {
+                    found(Rule::Rate { rate, is_cost: charge.measure == Measure::Cost, until })?;
                 }
             }
         }

@@ -1,36 +1,53 @@
 //! Things that an operator may want to hear of.
 
-use tidegate_defs::Name;
+use serde::{Deserialize, Serialize};
+use tidegate_defs::{EventKind, Key, Name, Time};
 
-use crate::RunId;
+use crate::{Cause, RunId};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Every field is always there, so that a template can name any.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Event {
-    pub kind: EventKind,
+    /// Counts up in each domain.
+    pub id: u64,
+    pub at: Time,
+    #[serde(rename = "type")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub kind: Name,
     /// Like `job/sync`.
     pub subject: String,
     pub run: Option<RunId>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+    pub key: Option<Key>,
     /// The operator who did it.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub user: Option<Name>,
+    /// The node that recorded it.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub node: Name,
+    /// What blocked a gate or a key.
+    pub cause: Option<Cause>,
     pub message: String,
+    /// The end of a failed run's output.
+    pub output: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
-pub enum EventKind {
-    #[strum(to_string = "run.failed")]
-    RunFailed,
-    #[strum(to_string = "run.timeout")]
-    RunTimeout,
-    #[strum(to_string = "key.blocked")]
-    KeyBlocked,
-    #[strum(to_string = "schedule.skipped")]
-    ScheduleSkipped,
-    #[strum(to_string = "schedule.blocked")]
-    ScheduleBlocked,
-    #[strum(to_string = "node.lost")]
-    NodeLost,
-    #[strum(to_string = "store.failover")]
-    Failover,
-    #[strum(to_string = "operator.{0}")]
-    Operator(&'static str),
+impl Event {
+    /// Its turn gives it an id, a time and a node.
+    pub(crate) fn new(kind: EventKind, subject: impl ToString, message: String) -> Self {
+        Self {
+            id: 0,
+            at: Time::ZERO,
+            kind: Name::const_new(kind.into()),
+            subject: subject.to_string(),
+            run: None,
+            key: None,
+            user: None,
+            node: Name::default(),
+            cause: None,
+            message,
+            output: None,
+        }
+    }
 }

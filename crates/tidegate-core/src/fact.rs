@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_defs::{Json, Name, Time};
+use tidegate_defs::{Json, Name, Target, Time};
 
-use crate::{Ending, Grant, Now, Progress, Record, RecordId, RunId, RunState, Ticket, Token};
+use crate::{Ending, Grant, Now, Progress, Record, RecordId, RunId, RunState, Sample, Ticket, Token};
 
 /// The fields that serde skips are for the tables. A node that follows has no use for them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,8 +20,14 @@ pub enum Fact {
         token: Token,
         grant: Arc<Grant>,
     },
-    /// Remote workers still hold these runs' attempts. No table changes.
+    /// Remote workers still hold these runs' attempts. This and the next three change no table.
     Renewed(Vec<RunId>),
+    /// How an attempt that is about to end went, for its breakers.
+    Sampled(RunId, Sample),
+    /// An operator has cleared a gate's samples.
+    Cleared(Target),
+    /// An operator has ended all that is in flight through a gate or on a node.
+    Forced(Target),
     /// The run goes on. If `progress.attempts` has grown, its attempt has ended.
     Updated {
         run: RunId,

@@ -9,7 +9,7 @@ use crate::ids::JobId;
 use crate::peers::Abilities;
 use crate::{NodeId, Peer};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub node: NodeId,
     pub name: Name,
@@ -47,6 +47,7 @@ pub(crate) struct Host {
     pub(crate) draining: bool,
     /// Its heartbeats are not getting through, so it would have to stop what it started.
     pub(crate) cut_off: bool,
+    pub(crate) must_restart: bool,
     polls: BTreeMap<PollId, Poll>,
     polls_by_job: BTreeSet<(JobId, PollId)>,
 }
@@ -54,7 +55,16 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn new(own: Abilities) -> Self {
         let (peers, known_peers, polls, polls_by_job) = Default::default();
-        Self { own, peers, known_peers, draining: false, cut_off: false, polls, polls_by_job }
+        Self {
+            own,
+            peers,
+            known_peers,
+            draining: false,
+            cut_off: false,
+            must_restart: false,
+            polls,
+            polls_by_job,
+        }
     }
 
     pub(crate) fn has_polls(&self) -> bool {

@@ -7,19 +7,23 @@
 //! | Module | Job |
 //! |---|---|
 //! | `run`, `attempt`, `record`, `fact`, `event` | What is decided and stored |
-//! | `clock`, `meter`, `collections` | Building blocks |
+//! | `clock`, `meter`, `breaker`, `arrivals`, `share`, `collections` | Building blocks |
 //! | `state` | The domain in memory, and the one `apply` that changes it |
 //! | `queues`, `host`, `peers` | This node's own view: what to try next, and who can take it |
 //! | `check` | The reasons against starting a run |
 //! | `turn` | The rules: submissions, results, operators' actions, ticks, admission |
+//! | `guard` | This node's decisions about live requests, within its shares |
 //! | `why`, `view` | Answers about the state |
 
+mod arrivals;
 mod attempt;
+mod breaker;
 mod check;
 mod clock;
 mod collections;
 mod event;
 mod fact;
+mod guard;
 mod host;
 mod ids;
 mod meter;
@@ -28,25 +32,32 @@ mod queues;
 mod record;
 mod refusal;
 mod run;
+mod share;
 mod state;
 mod turn;
 mod view;
 mod why;
 
-pub use attempt::{Ending, Grant, NodeId, Outcome, Report, Token, Verdict};
+pub use arrivals::Count;
+pub use attempt::{Ending, Grant, NodeId, Outcome, Report, Token, Urgency, Verdict};
+pub use breaker::{Cause, Sample, Timing, Trip};
 pub use clock::{Now, Steady};
-pub use event::{Event, EventKind};
+pub use event::Event;
 pub use fact::{Fact, Head, Payload};
+pub use guard::{Entry, Guard, Pass, PathId, Refused, Traffic, WaiterId};
 pub use host::{Capacity, PollId};
 pub use meter::Bucket;
 pub use peers::Peer;
-pub use record::{Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, Versioned};
+pub use record::{
+    Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, TemporaryLimit, Versioned,
+};
 pub use refusal::Refusal;
 pub use run::{Phase, Progress, RunId, RunState, Ticket};
+pub use share::{SHARE_LEASE, Share};
 pub use state::State;
 pub use turn::{
     Accepted, Action, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared,
     Start, Submission, Turn,
 };
-pub use view::{Counts, Filter, GateUse, InFlight, Live, Scan};
+pub use view::{Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan};
 pub use why::{Reason, ReasonCode};

@@ -30,7 +30,8 @@ impl Bucket {
         } else if excess == 0 {
             return Some(Steady(0));
         }
-        let micros = (excess * rate.period().as_micros())
+        let micros = excess
+            .saturating_mul(rate.period().as_micros())
             .div_ceil(u128::from(rate.millionths()) * UNITS_PER_MILLIONTH);
         Some(self.at + Duration::from_micros(micros.try_into().unwrap_or(u64::MAX)))
     }
@@ -40,6 +41,15 @@ impl Bucket {
         let drained = now.since(self.at).as_micros().saturating_mul(flow) / rate.period().as_micros();
         let level = self.level.saturating_sub(drained.try_into().unwrap_or(u64::MAX));
         Self { level: level.saturating_add(u64::from(amount) * UNIT), at: now.max(self.at) }
+    }
+
+    /// How many whole units of a burst are not yet paid for.
+    pub(crate) fn units(self) -> u32 {
+        self.level.div_ceil(UNIT).try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(crate) fn owes_from_before(self, time: Steady) -> bool {
+        self.level > 0 && self.at < time
     }
 
     /// From when forgetting the bucket changes nothing.

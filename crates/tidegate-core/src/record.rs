@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_defs::{Definitions, Key, Name, Target, Time};
+use tidegate_defs::{Definitions, Key, Name, Policy, Target, Time};
 
-use crate::{Bucket, NodeId, Steady, Token};
+use crate::{Bucket, NodeId, Share, Steady, Token, Trip};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +21,18 @@ pub enum Record {
     Credential(Arc<Credential>),
     /// After a failover: the nodes that have not declared their attempts yet.
     Recovery(Vec<NodeId>),
+    Trip(Target, Option<Key>, Trip),
+    /// Arrivals are above the gate's `notify_rate`.
+    Above(Target),
+    Share(Target, NodeId, Share),
+    Policy(Name, Policy),
+    /// With the policy's name.
+    Attachment(Target, Name),
+    /// By gate and key.
+    Limit(Target, Name, TemporaryLimit),
+    LastEvent(u64),
+    /// The last event that a source has taken or passed over.
+    Feed(Name, u64),
 }
 
 #[derive(
@@ -36,6 +48,14 @@ pub enum RecordId {
     Cursor(Name, String),
     Credential(Name),
     Recovery,
+    Trip(Target, Option<Key>),
+    Above(Target),
+    Share(Target, NodeId),
+    Policy(Name),
+    Attachment(Target),
+    Limit(Target, Name),
+    LastEvent,
+    Feed(Name),
 }
 
 impl Record {
@@ -49,6 +69,14 @@ impl Record {
             Self::Cursor(job, schedule, _) => RecordId::Cursor(job.clone(), schedule.clone()),
             Self::Credential(credential) => RecordId::Credential(credential.id.clone()),
             Self::Recovery(_) => RecordId::Recovery,
+            Self::Trip(target, key, _) => RecordId::Trip(target.clone(), key.clone()),
+            Self::Above(target) => RecordId::Above(target.clone()),
+            Self::Share(target, node, _) => RecordId::Share(target.clone(), *node),
+            Self::Policy(name, _) => RecordId::Policy(name.clone()),
+            Self::Attachment(target, _) => RecordId::Attachment(target.clone()),
+            Self::Limit(target, key, _) => RecordId::Limit(target.clone(), key.clone()),
+            Self::LastEvent(_) => RecordId::LastEvent,
+            Self::Feed(source, _) => RecordId::Feed(source.clone()),
         }
     }
 }
@@ -61,9 +89,16 @@ impl RecordId {
     /// Unique within the kind, since names have no spaces.
     pub fn name(&self) -> String {
         match self {
-            Self::Definitions | Self::Recovery => String::new(),
-            Self::Pause(target) | Self::Closure(target, None) => target.to_string(),
-            Self::Closure(target, Some(key)) => format!("{target} {key}"),
+            Self::Definitions | Self::Recovery | Self::LastEvent => String::new(),
+            Self::Pause(target)
+            | Self::Above(target)
+            | Self::Attachment(target)
+            | Self::Closure(target, None)
+            | Self::Trip(target, None) => target.to_string(),
+            Self::Closure(target, Some(key)) | Self::Trip(target, Some(key)) | Self::Limit(target, key) => {
+                format!("{target} {key}")
+            }
+            Self::Share(target, node) => format!("{target} {}", node.0),
             Self::Meter(MeterId { target, measure: Measure::Starts }) => format!("{target} starts"),
             Self::Meter(MeterId { target, measure: Measure::Cost }) => format!("{target} cost"),
             Self::Meter(MeterId { target, measure: Measure::KeyStarts(key) }) => {
@@ -71,7 +106,7 @@ impl RecordId {
             }
             Self::Linger(token) => format!("{} {}", token.run, token.attempt),
             Self::Cursor(job, schedule) => format!("{job} {schedule}"),
-            Self::Credential(id) => id.to_string(),
+            Self::Credential(name) | Self::Policy(name) | Self::Feed(name) => name.to_string(),
         }
     }
 }
@@ -104,6 +139,14 @@ pub enum Measure {
     Starts,
     Cost,
     KeyStarts(Key),
+}
+
+/// One key that an on-call has tightened for a while.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TemporaryLimit {
+    pub keys: Policy,
+    pub by: Name,
+    pub until: Steady,
 }
 
 /// The gates of an attempt that has ended here but may still be running elsewhere.

@@ -12,6 +12,10 @@ pub enum Refusal {
     NoSuchRun(RunId),
     #[error("there is no token {0}")]
     NoSuchToken(Name),
+    #[error("there is no policy {name}{}", suggestion(nearest.as_ref()))]
+    NoSuchPolicy { name: Name, nearest: Option<Name> },
+    #[error("policy {policy} is attached to {}; detach it first", target.in_words())]
+    PolicyInUse { policy: Name, target: Target },
     #[error("{0}")]
     Invalid(String),
     #[error("the run does not fit job {job}: {error}")]

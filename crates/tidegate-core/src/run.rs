@@ -111,4 +111,8 @@ pub enum Phase {
     Blocking = 3,
     /// Put off at the backend's request, which a resume overrides.
     Deferred = 4,
+    /// Running past its timeout, which has been published.
+    Overdue = 5,
+    /// Running, and asked to stop by an operator. The run goes on afterwards.
+    Stopping = 6,
 }

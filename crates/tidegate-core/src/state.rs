@@ -3,8 +3,10 @@
 mod apply;
 mod catalog;
 mod define;
+mod health;
 mod holds;
 mod records;
+mod routed;
 mod tickets;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,11 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use catalog::{Catalog, Reserved};
+pub(crate) use health::Finding;
 pub(crate) use holds::{Attempt, Lingering};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use routed::Conference;
 pub(crate) use tickets::{KeyUse, Packed, Status};
-use tidegate_defs::{Name, Time};
+use tidegate_defs::{Name, Policy, Time};
 
 use crate::collections::{Keys, Paged, Table, Timers};
 use crate::host::Host;
@@ -24,7 +28,8 @@ use crate::ids::{GateId, JobId, KeyId};
 use crate::peers::{Abilities, Load};
 use crate::queues::{Queues, Scope};
 use crate::{
-    Capacity, Credential, Fact, Head, NodeId, Now, Peer, PollId, RecordId, RunId, Steady, Token, Versioned,
+    Capacity, Credential, Fact, Head, NodeId, Now, Peer, PollId, Progress, RecordId, RunId, Steady, Token,
+    Urgency, Versioned,
 };
 
 #[derive(Debug)]
@@ -33,6 +38,10 @@ pub struct State {
     pub(crate) now: Now,
     pub(crate) definitions: Arc<Versioned>,
     pub(crate) credentials: BTreeMap<Name, Arc<Credential>>,
+    pub(crate) policies: BTreeMap<Name, Policy>,
+    pub(crate) last_event: u64,
+    /// Each event source's cursor.
+    pub(crate) feeds: BTreeMap<Name, u64>,
     pub(crate) catalog: Catalog,
     pub(crate) keys: Keys,
     pub(crate) tickets: Paged<Packed>,
@@ -50,6 +59,7 @@ pub struct State {
 
     // The rest is this node's own.
     pub(crate) host: Host,
+    pub(crate) conference: Conference,
     pub(crate) queues: Queues,
     pub(crate) alarms: Alarms,
     pub(crate) outbox: Outbox,
@@ -70,12 +80,17 @@ pub(crate) struct Alarms {
     pub(crate) lanes: Timers<Steady, (GateId, KeyId)>,
     pub(crate) leases: Timers<Steady, RunId>,
     pub(crate) records: Timers<Steady, RecordId>,
+    /// When to look for `findings`.
+    pub(crate) watch: Option<Steady>,
+    /// Sources whose job has no room, and when each tries again.
+    pub(crate) full_sources: BTreeSet<Name>,
+    pub(crate) sources: Timers<Steady, Name>,
 }
 
 /// What applying facts left for the node to do.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
-    pub(crate) stops: Vec<Token>,
+    pub(crate) stops: Vec<(Token, Urgency)>,
     pub(crate) closed_turns: Vec<u64>,
 }
 
@@ -89,6 +104,10 @@ impl State {
             now,
             definitions: Arc::default(),
             credentials: BTreeMap::new(),
+            policies: BTreeMap::new(),
+            last_event: 0,
+            feeds: BTreeMap::new(),
+            conference: Conference::default(),
             catalog,
             keys: Keys::default(),
             tickets: Paged::default(),
@@ -119,10 +138,18 @@ impl State {
         for fact in facts {
             match fact {
                 Fact::Started { token, .. } => self.note_start_elsewhere(token.run),
+                Fact::Submitted { ticket, .. } => {
+                    let job = self.catalog.intern_job(&ticket.job);
+                    self.note_arrival(job);
+                }
                 // This node was counted as lost, and what it still runs is no longer its own.
-                Fact::Finished { run, .. } | Fact::Updated { run, .. } => {
-                    let own = self.attempts.get(run).filter(|attempt| self.is_here(&attempt.grant));
-                    self.outbox.stops.extend(own.map(|attempt| attempt.token));
+                Fact::Finished { run, attempts, .. }
+                | Fact::Updated { run, progress: Progress { attempts, .. }, .. } => {
+                    let own = self
+                        .attempts
+                        .get(run)
+                        .filter(|each| self.is_here(&each.grant) && each.token.attempt <= *attempts);
+                    self.outbox.stops.extend(own.map(|attempt| (attempt.token, Urgency::Insist)));
                 }
                 _ => {}
             }
@@ -133,7 +160,7 @@ impl State {
     }
 
     /// The attempts whose holders are to be told to stop, since the last turn or the last call.
-    pub fn take_stops(&mut self) -> Vec<Token> {
+    pub fn take_stops(&mut self) -> Vec<(Token, Urgency)> {
         std::mem::take(&mut self.outbox.stops)
     }
 
@@ -155,6 +182,15 @@ impl State {
         self.head
     }
 
+    pub fn last_event(&self) -> u64 {
+        self.last_event
+    }
+
+    /// Whether a handler won't stop, and only a restart of the process can end it.
+    pub fn must_restart(&self) -> bool {
+        self.host.must_restart
+    }
+
     pub fn definitions(&self) -> &Arc<Versioned> {
         &self.definitions
     }
@@ -165,13 +201,25 @@ impl State {
 
     /// How long until a turn has something to do with no new input.
     pub fn next_turn(&self, now: Now) -> Option<Duration> {
-        if self.queues.has_ready() && self.has_demand() {
+        let has_business = !self.conference.agenda.is_empty()
+            || !self.conference.touched.is_empty()
+            || self.unfed_after().is_some();
+        if has_business || self.queues.has_ready() && self.has_demand() {
             return Some(Duration::ZERO);
         }
-        let Alarms { due, expiries, ticks, flows, lanes, leases, records, stalled: _ } = &self.alarms;
+        let Alarms { due, expiries, ticks, flows, lanes, leases, records, watch, sources, .. } = &self.alarms;
         let wall =
             [due.next(), expiries.next(), ticks.next()].into_iter().flatten().map(|at| at.since(now.wall));
-        let steady = [flows.next(), lanes.next(), leases.next(), records.next()].into_iter().flatten();
+        let steady = [
+            flows.next(),
+            lanes.next(),
+            leases.next(),
+            records.next(),
+            *watch,
+            sources.next(),
+            self.conference.review_at,
+        ];
+        let steady = steady.into_iter().flatten();
         wall.chain(steady.map(|at| at.since(now.steady))).min()
     }
 
@@ -196,6 +244,12 @@ impl State {
     /// Renewals could not be heard until `now`, so the silence before it loses nobody a lease.
     pub fn resume_listening(&mut self, now: Steady) {
         self.listening_since = now;
+    }
+
+    /// For views that tell of times.
+    pub fn at(&mut self, now: Now) -> &Self {
+        self.set_clock(now);
+        self
     }
 
     pub(crate) fn set_clock(&mut self, now: Now) {

@@ -6,12 +6,17 @@
 mod actions;
 mod admit;
 mod alarms;
+mod breakers;
 mod configure;
+mod feed;
 mod leases;
 mod mailed;
 mod nodes;
+mod policies;
 mod results;
+mod shares;
 mod submit;
+mod switches;
 mod ticks;
 
 use std::sync::Arc;
@@ -20,10 +25,11 @@ pub use actions::{Action, Finished};
 pub use leases::ENDLESS_LEASE;
 pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Submission};
 pub(crate) use ticks::CLOCK_CORRECTION;
-use tidegate_defs::{Job, Key, Name, Target};
+use tidegate_defs::{EventKind, Job, Key, Name, Target};
 
 use crate::ids::JobId;
-use crate::{Event, EventKind, Fact, Head, Now, PollId, RunId, State, Token};
+use crate::state::Packed;
+use crate::{Event, Fact, Head, Now, PollId, Record, RunId, State, Token, Urgency};
 
 /// How many alarms and admissions one turn deals with, so that none holds the store for long.
 const STEPS_PER_TURN: usize = 10_000;
@@ -43,7 +49,7 @@ pub struct Decided {
     pub closed_turns: Vec<u64>,
     pub starts: Vec<Start>,
     /// Attempts whose holders are to be told to stop.
-    pub stops: Vec<Token>,
+    pub stops: Vec<(Token, Urgency)>,
     pub events: Vec<Event>,
 }
 
@@ -66,7 +72,10 @@ impl State {
     /// shares its store asks this first, so as not to take the lock in vain.
     pub fn wants_turn(&mut self, now: Now) -> bool {
         let mut turn = self.turn(now);
-        turn.ring_own_alarms() || turn.next_startable(&mut STEPS_PER_TURN.clone()).is_some()
+        !turn.state.conference.agenda.is_empty()
+            || turn.state.unfed_after().is_some()
+            || turn.ring_own_alarms()
+            || turn.next_startable(&mut STEPS_PER_TURN.clone()).is_some()
     }
 }
 
@@ -77,8 +86,10 @@ impl Turn<'_> {
 
     /// Does what time has made due, and starts all that can start.
     pub fn finish(mut self) -> Decided {
+        self.hear_guard();
         self.ring_alarms();
         let starts = self.admit();
+        self.stamp_events();
         let Self { state, facts, events } = self;
         if !facts.is_empty() {
             state.head = Head { turn: state.head.turn + 1, now: state.now, ..state.head };
@@ -103,13 +114,27 @@ impl Turn<'_> {
         self.facts.push(fact);
     }
 
-    fn announce(&mut self, kind: EventKind, job: JobId, run: Option<RunId>, message: String) {
-        let subject = Target::job(self.state.catalog[job].name.clone()).to_string();
-        self.events.push(Event { kind, subject, run, user: None, message });
+    fn stamp_events(&mut self) {
+        let (state, first) = (&*self.state, self.state.last_event + 1);
+        for (id, event) in (first..).zip(&mut self.events) {
+            (event.id, event.at, event.node) = (id, state.now.wall, state.host.own.capacity.name.clone());
+        }
+        if let Some(last) = self.events.last() {
+            self.decide(Fact::Put(Record::LastEvent(last.id)));
+        }
     }
 
-    fn audit(&mut self, action: &'static str, subject: String, user: &Name, message: String) {
-        let kind = EventKind::Operator(action);
-        self.events.push(Event { kind, subject, run: None, user: Some(user.clone()), message });
+    fn announce(&mut self, kind: EventKind, job: JobId, message: String) {
+        self.events.push(Event::new(kind, Target::job(self.state.catalog[job].name.clone()), message));
+    }
+
+    fn event_of_run(&self, kind: EventKind, run: RunId, ticket: &Packed, message: String) -> Event {
+        let (job, key) = (self.state.catalog[ticket.job].name.clone(), self.state.keys.text(ticket.key));
+        let key = Some(key.clone()).filter(|key| !key.is_empty());
+        Event { run: Some(run), key, ..Event::new(kind, Target::job(job), message) }
+    }
+
+    fn audit(&mut self, kind: EventKind, subject: impl ToString, user: &Name, message: String) {
+        self.events.push(Event { user: Some(user.clone()), ..Event::new(kind, subject, message) });
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidegate_defs::{Key, Name, Target, TargetKind, Time};
+use tidegate_defs::{Key, Name, Policy, Setting, Target, TargetKind, Time};
 
 use crate::state::{Packed, Status};
-use crate::{Cursor, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Token};
+use crate::{Cause, Cursor, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Timing, Token};
 
 /// How many tickets one call looks at, so that a search delays no turn for long.
 const MAX_SCANNED: usize = 100_000;
@@ -67,6 +67,31 @@ pub struct GateUse {
     pub waiting: u32,
     pub pause: Option<Pause>,
     pub closed_until: Option<Time>,
+    pub blocked: Option<Blocked>,
+    /// The keys whose breakers are open.
+    pub blocked_keys: u32,
+    /// Of its latest attempts.
+    pub timing: Timing,
+    pub policy: Option<Name>,
+}
+
+/// A gate that has shut by itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Blocked {
+    pub cause: Cause,
+    /// What was measured, and what will open it again.
+    pub message: String,
+    pub since: Time,
+    pub probe_at: Option<Time>,
+}
+
+/// Where a limit's value was set.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Definitions,
+    Policy(Name),
+    Limit { by: Name, until: Time },
 }
 
 #[derive(Debug, Clone, Default)]
@@ -115,10 +140,10 @@ impl State {
         asked.chain(held).filter_map(|terms| terms.lost_after).min()
     }
 
-    /// Whether the token's attempt has been cancelled or has run out of time.
+    /// Whether the token's attempt has been asked to stop.
     pub fn must_stop(&self, token: &Token) -> bool {
         let attempt = self.attempts.get(&token.run).filter(|attempt| attempt.token == *token);
-        attempt.and_then(|attempt| attempt.stop_at()).is_some_and(|at| at <= self.now.steady)
+        attempt.is_some_and(|attempt| attempt.is_asked)
     }
 
     pub fn slots_in_use(&self, node: NodeId) -> u32 {
@@ -156,18 +181,71 @@ impl State {
         self.catalog[self.catalog.find_job(job)?].cursors.get(schedule).copied()
     }
 
+    /// A job exists for as long as it has runs.
+    pub fn exists(&self, target: &Target) -> bool {
+        self.definitions.definitions.has(target)
+            || target.kind == TargetKind::Job && self.counts(&target.name).is_some()
+    }
+
+    /// How many attempts are in flight through a gate, or in a node.
+    pub fn running_under(&self, target: &Target) -> u32 {
+        self.attempts_under(target).count() as u32
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = (&Name, &Policy)> {
+        self.policies.iter()
+    }
+
+    pub fn attached_to(&self, policy: &Name) -> impl Iterator<Item = &Target> {
+        self.catalog
+            .gates
+            .iter()
+            .filter(move |gate| gate.policy.as_ref() == Some(policy))
+            .map(|gate| &gate.target)
+    }
+
+    /// The settings in force on a gate. A job's include a timeout from a shared gate's policy.
+    pub fn settings(&self, target: &Target) -> Vec<(Setting, Origin)> {
+        let Some(id) = self.catalog.find_gate(target) else { return Vec::new() };
+        let is_timeout = |setting: &Setting| matches!(setting, Setting::Timeout(_) | Setting::OnTimeout(_));
+        let mut settings = self.stack(id, true).settings;
+        let job = self.catalog.find_job(&target.name).filter(|_| target.kind == TargetKind::Job);
+        for gate in job.iter().flat_map(|job| &self.catalog[*job].gates[1..]) {
+            for (new, origin) in
+                self.stack(*gate, false).settings.into_iter().filter(|(new, _)| is_timeout(new))
+            {
+                settings.retain(|(old, origin)| old.key() != new.key() || *origin != Origin::Definitions);
+                if settings.iter().all(|(old, _)| old.key() != new.key()) {
+                    settings.push((new, origin));
+                }
+            }
+        }
+        settings.into_iter().map(|(setting, origin)| (setting.clone(), origin)).collect()
+    }
+
+    /// How many events a source has yet to look at.
+    pub fn unfed(&self, source: &Name) -> u64 {
+        self.feeds.get(source).map_or(0, |cursor| self.last_event.saturating_sub(*cursor))
+    }
+
     pub fn gate_use(&self, target: &Target) -> Option<GateUse> {
-        let exists = match target.kind {
-            TargetKind::Job => self.counts(&target.name).is_some(),
-            TargetKind::Gate | TargetKind::Node => self.definitions.definitions.limits(target).is_some(),
-        };
-        let gate = &self.catalog[self.catalog.find_gate(target).filter(|_| exists)?];
+        let gate = &self.catalog[self.catalog.find_gate(target).filter(|_| self.exists(target))?];
+        let blocked = gate.trip(None).map(|trip| Blocked {
+            cause: trip.cause,
+            message: format!("{}; {}", trip.detail, trip.outlook(&gate.limits, false, self.now.steady)),
+            since: self.now.wall.minus(self.now.steady.since(trip.since)),
+            probe_at: trip.probe_at(&gate.limits, false).map(|at| self.now.wall_at(at)),
+        });
         Some(GateUse {
             in_flight: gate.in_use - gate.lingering,
             lingering: gate.lingering,
             waiting: gate.waiting,
             pause: gate.pause.clone(),
             closed_until: gate.closed_until.map(|until| self.now.wall_at(until)),
+            blocked,
+            blocked_keys: gate.health.key_trips.len() as u32,
+            timing: gate.health.window.timing(),
+            policy: gate.policy.clone(),
         })
     }
 

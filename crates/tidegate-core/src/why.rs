@@ -33,6 +33,11 @@ pub enum ReasonCode {
     Undefined,
     Paused,
     Deferred,
+    Breaker,
+    /// A request found a gate with `reopen_at` full.
+    Overloaded,
+    /// The rest of the gate is kept for live requests.
+    Reserve,
     Concurrency,
     KeyConcurrency,
     Rate,
@@ -195,6 +200,31 @@ impl State {
             Rule::Deferred { until } => (
                 ReasonCode::Deferred,
                 format!("{what} is closed for {}: the backend asked for a pause", wait(until)),
+            ),
+            Rule::Tripped { .. } => {
+                let trip = gate.trip(key.map(|key| self.keys.text(key))).expect("the check found it");
+                let outlook = trip.outlook(&gate.limits, key.is_some(), self.now.steady);
+                let code = if trip.is_breaker() { ReasonCode::Breaker } else { ReasonCode::Overloaded };
+                (code, format!("{what} is blocked: {}; {outlook}", trip.detail))
+            }
+            Rule::Kept { is_rate: true } => {
+                (ReasonCode::Reserve, format!("{what} has given its rate to live requests, which go first"))
+            }
+            Rule::Kept { is_rate: false } => {
+                let (in_use, limit) = (gate.in_use, gate.limits.concurrency.unwrap_or_default());
+                (
+                    ReasonCode::Reserve,
+                    format!(
+                        "{what} is full: runs use {in_use} of {limit}, and the rest is kept for live requests"
+                    ),
+                )
+            }
+            Rule::Unsettled { until } => (
+                ReasonCode::Recovering,
+                format!(
+                    "{what} waits {} for the nodes to declare their requests after an outage",
+                    wait(until)
+                ),
             ),
             Rule::Full { in_use, limit } => {
                 let (lingering, first_end) = self.lingering(id, key);

@@ -192,7 +192,10 @@ fn backoff_doubles_to_its_cap() {
         domain.live(pause);
     }
     let last = domain.end_all(Verdict::Retry);
-    assert!(matches!(last.facts[..], [Fact::Finished { state: RunState::Failed, attempts: 200, .. }]));
+    assert!(matches!(
+        last.facts[..],
+        [Fact::Finished { state: RunState::Failed, attempts: 200, .. }, Fact::Put(_)]
+    ));
 }
 
 #[test]

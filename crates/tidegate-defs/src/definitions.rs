@@ -7,20 +7,25 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
 
-use crate::{Checked, Diagnostics, Job, Limits, Name, Settings, Source, Sources, Target, TargetKind, parse};
+use crate::{
+    Checked, Diagnostics, Job, Layer, Name, Route, Settings, Source, SourceFile, Sources, Target, TargetKind,
+    parse,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Definitions {
     pub settings: Settings,
     pub jobs: BTreeMap<Name, Arc<Job>>,
     pub gates: BTreeMap<Name, Arc<Gate>>,
+    pub routes: BTreeMap<Name, Arc<Route>>,
+    pub sources: BTreeMap<Name, Arc<Source>>,
     /// The top-level keys that `settings` came from.
     pub(crate) table: Table,
 }
 
 #[derive(Debug, Clone)]
 pub struct Gate {
-    pub limits: Limits,
+    pub layer: Layer,
     pub(crate) table: Table,
 }
 
@@ -38,7 +43,7 @@ pub enum ChangeKind {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Change {
     pub kind: ChangeKind,
-    /// `job/NAME`, `gate/NAME` or `settings`.
+    /// Like `job/NAME`, or `settings`.
     pub subject: String,
     /// For each key that differs, a line like `concurrency: 5 -> 10`.
     pub details: Vec<String>,
@@ -55,21 +60,32 @@ impl Definitions {
         parse::parse(sources, self.clone())
     }
 
-    pub fn limits(&self, target: &Target) -> Option<&Limits> {
-        match target.kind {
-            TargetKind::Job => self.jobs.get(&target.name).map(|job| &job.limits),
-            TargetKind::Gate => self.gates.get(&target.name).map(|gate| &gate.limits),
-            TargetKind::Node => None,
+    /// The gate keys of a job, gate or route.
+    pub fn layer(&self, Target { kind, name }: &Target) -> Option<&Layer> {
+        match kind {
+            TargetKind::Job => self.jobs.get(name).map(|job| &job.layer),
+            TargetKind::Gate => self.gates.get(name).map(|gate| &gate.layer),
+            TargetKind::Route => self.routes.get(name).map(|route| &route.layer),
+            TargetKind::Source | TargetKind::Node => None,
         }
+    }
+
+    pub fn has(&self, target: &Target) -> bool {
+        match target.kind {
+            TargetKind::Source => self.sources.contains_key(&target.name),
+            _ => self.layer(target).is_some(),
+        }
+    }
+
+    /// Whether there is nothing to run or to guard.
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.routes.is_empty()
     }
 
     /// The defined name that `target` is most likely a misspelling of.
     pub fn nearest(&self, target: &Target) -> Option<&str> {
-        match target.kind {
-            TargetKind::Job => crate::nearest(&target.name, self.jobs.keys().map(Name::as_str)),
-            TargetKind::Gate => crate::nearest(&target.name, self.gates.keys().map(Name::as_str)),
-            TargetKind::Node => None,
-        }
+        let names = self.entries().filter(|(kind, ..)| *kind == target.kind);
+        crate::nearest(&target.name, names.map(|(_, name, _)| name.as_str()))
     }
 
     /// One TOML document that means the same from any folder. This is the stored form.
@@ -116,8 +132,14 @@ impl Definitions {
     }
 
     fn tables(&self) -> BTreeMap<Target, &Table> {
-        let gates = self.gates.iter().map(|(name, gate)| (Target::gate(name.clone()), &gate.table));
-        gates.chain(self.jobs.iter().map(|(name, job)| (Target::job(name.clone()), &job.table))).collect()
+        self.entries().map(|(kind, name, table)| (Target { kind, name: name.clone() }, table)).collect()
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (TargetKind, &Name, &Table)> {
+        (self.jobs.iter().map(|(name, job)| (TargetKind::Job, name, &job.table)))
+            .chain(self.gates.iter().map(|(name, gate)| (TargetKind::Gate, name, &gate.table)))
+            .chain(self.routes.iter().map(|(name, route)| (TargetKind::Route, name, &route.table)))
+            .chain(self.sources.iter().map(|(name, source)| (TargetKind::Source, name, &source.table)))
     }
 }
 
@@ -150,7 +172,8 @@ impl Serialize for Definitions {
 
 impl<'de> Deserialize<'de> for Definitions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let source = Source { name: "stored definitions".into(), text: String::deserialize(deserializer)? };
+        let source =
+            SourceFile { name: "stored definitions".into(), text: String::deserialize(deserializer)? };
         let parsed = parse::parse_stored(&Sources { files: vec![source], folder: PathBuf::new() });
         parsed.map(|checked| checked.definitions).map_err(serde::de::Error::custom)
     }

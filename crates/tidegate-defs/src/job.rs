@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Context, FillError, Json, Key, Limits, Name, Request, Schedule, Template, Time};
+use crate::{Command, Context, FillError, Json, Key, Layer, Name, Request, Schedule, Template, Time};
 
 pub const MAX_PRIORITY: u8 = 9;
 pub const MAX_KEY_BYTES: usize = 512;
@@ -17,7 +17,7 @@ pub struct Job {
     pub work: Work,
     pub terms: Arc<Terms>,
     /// The job's own gate.
-    pub limits: Limits,
+    pub layer: Layer,
     pub priority: u8,
     pub(crate) key: Option<Template>,
     pub(crate) cost: Option<Template>,
@@ -54,6 +54,7 @@ pub struct Terms {
     pub attempts: u32,
     pub backoff: Backoff,
     pub timeout: Option<Duration>,
+    pub on_timeout: OnTimeout,
     pub stop_grace: Duration,
     pub linger: Duration,
     pub lost_after: Option<Duration>,
@@ -67,6 +68,30 @@ pub struct Backoff {
     pub max: Duration,
 }
 
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum OnTimeout {
+    /// Ask, then force.
+    #[default]
+    Stop,
+    /// Only publish events.
+    Notify,
+    /// As `Stop`, and restart the node if that doesn't end a handler.
+    Restart,
+}
+
 /// What a job's templates fix at submission.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Placed {
@@ -75,6 +100,14 @@ pub struct Placed {
 }
 
 impl Job {
+    /// The job under a policy. A `linger` that the definition leaves out follows the timeout.
+    pub fn with_timeout(&self, timeout: Option<Duration>, on_timeout: OnTimeout) -> Self {
+        let follows = self.kind == Kind::Http && !self.table.contains_key("linger");
+        let linger = timeout.filter(|_| follows).unwrap_or(self.terms.linger);
+        let terms = Terms { timeout, on_timeout, linger, ..Terms::clone(&self.terms) };
+        Self { terms: Arc::new(terms), ..self.clone() }
+    }
+
     /// Works out a run's key and cost, and checks that its input fills every other template.
     pub fn place(&self, input: &Json, given_key: Option<&str>) -> Result<Placed, FillError> {
         let context =

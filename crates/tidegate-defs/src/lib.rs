@@ -2,9 +2,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `source`, `parse`, `diagnostic` | Read files, and report every mistake with its place and fix |
-//! | `definitions` | A checked set of jobs and gates; merging and comparing sets |
-//! | `job`, `command`, `request`, `limits`, `schedule`, `settings` | What a definition holds |
+//! | `files`, `parse`, `diagnostic` | Read files, and report every mistake with its place and fix |
+//! | `definitions` | A checked set of jobs, gates, routes and sources; merging and comparing sets |
+//! | `job`, `command`, `request`, `route`, `source`, `event`, `schedule`, `settings` | What a definition holds |
+//! | `limits`, `rate`, `layer`, `policy` | Gate keys, and the layers that they are set in |
 //! | `template`, `address`, `body`, `hosts` | Fill a value from a run's input, keeping it data |
 //! | `cron` | When a cron expression fires in a zone |
 //! | `json`, `name`, `secret`, `time` | Small values that all of Tidegate shares |
@@ -15,13 +16,19 @@ mod command;
 mod cron;
 mod definitions;
 mod diagnostic;
+mod event;
+mod files;
 mod hosts;
 mod job;
 mod json;
+mod layer;
 mod limits;
 mod name;
 mod parse;
+mod policy;
+mod rate;
 mod request;
+mod route;
 mod schedule;
 mod secret;
 mod settings;
@@ -34,17 +41,23 @@ pub use command::{Command, ExitCodes};
 pub use cron::{Cron, Dialect, zone};
 pub use definitions::{Change, ChangeKind, Definitions, Gate};
 pub use diagnostic::{Diagnostic, Diagnostics, Mistake};
+pub use event::{EventFilter, EventKind};
+pub use files::{ReadError, SourceFile, Sources};
 pub use hosts::{Reach, is_public};
-pub use job::{Backoff, Job, Kind, MAX_KEY_BYTES, MAX_PRIORITY, Placed, Terms, Work};
+pub use job::{Backoff, Job, Kind, MAX_KEY_BYTES, MAX_PRIORITY, OnTimeout, Placed, Terms, Work};
 pub use json::{Json, JsonError, MAX_DEPTH, MAX_JSON_BYTES};
-pub use limits::{Limits, OnFailure, Rate};
+pub use layer::{Layer, Setting, Stack};
+pub use limits::{Breaker, Limits, OnFailure, ReopenAt};
 pub use name::{Key, Name, Target, TargetKind, check_name, nearest};
 pub use parse::Checked;
+pub use policy::Policy;
+pub use rate::Rate;
 pub use request::Request;
+pub use route::{Fallback, Proxy, Route};
 pub use schedule::{Missed, Overlap, Schedule};
 pub use secret::{Secret, SecretPlace, Text};
 pub use settings::{Retention, Settings};
-pub use source::{ReadError, Source, Sources};
+pub use source::Source;
 pub use strum::VariantNames;
 pub use template::{Context, FillError, Template};
 pub use time::{Time, parse_duration, show_duration};

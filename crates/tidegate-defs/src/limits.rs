@@ -1,13 +1,12 @@
-//! The limits that a job or a shared gate can set.
+//! The limits in force on one gate.
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Mistake, parse_duration, show_duration};
+use crate::{OnTimeout, Rate, show_duration};
 
 /// `None` is unlimited, and zero is closed.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Limits {
     pub concurrency: Option<u32>,
     pub key_concurrency: Option<u32>,
@@ -19,6 +18,16 @@ pub struct Limits {
     pub on_failure: OnFailure,
     pub max_waiting: Option<u32>,
     pub key_max_waiting: Option<u32>,
+    pub breaker: Option<Breaker>,
+    pub key_breaker: Option<Breaker>,
+    pub reopen_at: Option<ReopenAt>,
+    pub reserve: Option<u32>,
+    pub max_wait: Option<Duration>,
+    pub notify_rate: Option<Rate>,
+    pub notify_window: Option<Duration>,
+    /// `Some(None)` is "never".
+    pub timeout: Option<Option<Duration>>,
+    pub on_timeout: Option<OnTimeout>,
 }
 
 impl Limits {
@@ -41,24 +50,13 @@ impl Limits {
         self.ordered && self.on_failure == OnFailure::Block
     }
 
-    /// The keys that are set, spelled as in a definition.
-    pub fn entries(&self) -> Vec<(&'static str, String)> {
-        fn shown(value: Option<impl ToString>) -> Option<String> {
-            value.map(|value| value.to_string())
-        }
-        let all = [
-            ("concurrency", shown(self.concurrency)),
-            ("key_concurrency", shown(self.key_concurrency)),
-            ("rate", shown(self.rate)),
-            ("key_rate", shown(self.key_rate)),
-            ("cost_rate", shown(self.cost_rate)),
-            ("burst", shown(self.burst)),
-            ("ordered", shown(self.ordered.then_some(true))),
-            ("on_failure", shown(self.ordered.then_some(self.on_failure))),
-            ("max_waiting", shown(self.max_waiting)),
-            ("key_max_waiting", shown(self.key_max_waiting)),
-        ];
-        all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    pub fn breaker_for(&self, is_keyed: bool) -> Option<&Breaker> {
+        if is_keyed { self.key_breaker.as_ref() } else { self.breaker.as_ref() }
+    }
+
+    /// The rate to tell of, and the window that it is measured over.
+    pub fn notification(&self) -> Option<(Rate, Duration)> {
+        Some((self.notify_rate?, self.notify_window.unwrap_or(Duration::from_secs(10))))
     }
 }
 
@@ -72,90 +70,36 @@ pub enum OnFailure {
     Continue,
 }
 
-/// A count for each period, such as "30/s" or "0.5/10m".
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Rate {
-    millionths: u64,
-    period: Duration,
+/// It has at least one of `average_time` and `failure_rate`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Breaker {
+    pub average_time: Option<Duration>,
+    pub failure_rate: Option<f64>,
+    pub samples: u32,
+    pub min_samples: u32,
+    /// `None` waits for an operator.
+    pub reopen_after: Option<Duration>,
 }
 
-impl Rate {
-    pub const CLOSED: Self = Self { millionths: 0, period: Duration::from_secs(1) };
-
-    /// The count, times a million.
-    pub fn millionths(self) -> u64 {
-        self.millionths
-    }
-
-    pub fn period(self) -> Duration {
-        self.period
-    }
-
-    pub fn is_closed(self) -> bool {
-        self.millionths == 0
-    }
-
-    /// What the rate allows in 10 ms, and at least one.
-    fn default_burst(self) -> u32 {
-        let in_10_ms = u128::from(self.millionths) / (100 * self.period.as_micros());
-        u32::try_from(in_10_ms).unwrap_or(u32::MAX).max(1)
-    }
+impl Breaker {
+    pub const USUAL_SAMPLES: u32 = 50;
 }
 
-impl FromStr for Rate {
-    type Err = Mistake;
-
-    fn from_str(text: &str) -> Result<Self, Mistake> {
-        let read = || {
-            let (count, period) = text.split_once('/')?;
-            let count = count.trim().replace('_', "").parse::<f64>().ok()?;
-            let period = period.trim();
-            let counted = period.starts_with(|first: char| first.is_ascii_digit());
-            let period = parse_duration(&format!("{}{period}", if counted { "" } else { "1" })).ok()?;
-            let sensible =
-                (count == 0.0 || (1e-6..=1e12).contains(&count)) && period >= Duration::from_millis(1);
-            sensible.then(|| Self { millionths: (count * 1e6).round() as u64, period })
-        };
-        read().ok_or_else(|| {
-            Mistake::new(
-                format!("{text:?} is not a rate"),
-                "write a count and a period, like \"30/s\", \"500/h\" or \"10/5m\"",
-            )
-        })
-    }
-}
-
-impl fmt::Display for Rate {
+impl fmt::Display for Breaker {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let period = show_duration(self.period);
-        let unit = period.strip_prefix('1').filter(|unit| unit.chars().all(char::is_alphabetic));
-        write!(out, "{}/{}", self.millionths as f64 / 1e6, unit.unwrap_or(&period))
+        let Self { average_time, failure_rate, samples, min_samples, reopen_after } = *self;
+        average_time.iter().try_for_each(|time| write!(out, "average_time={} ", show_duration(*time)))?;
+        failure_rate.iter().try_for_each(|rate| write!(out, "failure_rate={rate} "))?;
+        let after = reopen_after.map_or_else(|| "manual".into(), show_duration);
+        write!(out, "samples={samples} min_samples={min_samples} reopen_after={after}")
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rates_read_in_several_spellings() {
-        for (text, shown) in [
-            ("30/s", "30/s"),
-            ("30 / Sec", "30/s"),
-            ("100/minute", "100/m"),
-            ("0.5/s", "0.5/s"),
-            ("10/15m", "10/15m"),
-        ] {
-            assert_eq!(text.parse::<Rate>().unwrap().to_string(), shown);
-        }
-        for text in ["30", "/s", "-1/s", "1/0s", "NaN/s", "1,000/s", "5/month"] {
-            assert!(text.parse::<Rate>().is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn the_default_burst_is_ten_milliseconds_worth() {
-        let burst = |text: &str| text.parse::<Rate>().unwrap().default_burst();
-        assert_eq!([burst("30/s"), burst("1000/s"), burst("60000/m")], [1, 10, 10]);
-    }
+/// When a gate that a request found full opens again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum ReopenAt {
+    #[strum(to_string = "{0}")]
+    InFlight(u32),
+    #[strum(to_string = "manual")]
+    Manual,
 }

@@ -50,10 +50,12 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 pub enum TargetKind {
     Job,
     Gate,
+    Route,
+    Source,
     Node,
 }
 
-/// Something that can be paused, written `job/NAME`, `gate/NAME` or `node/NAME`.
+/// Something that can be paused, written like `job/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Target {
@@ -70,8 +72,20 @@ impl Target {
         Self { kind: TargetKind::Gate, name: name.into() }
     }
 
+    pub fn route(name: impl Into<Name>) -> Self {
+        Self { kind: TargetKind::Route, name: name.into() }
+    }
+
+    pub fn source(name: impl Into<Name>) -> Self {
+        Self { kind: TargetKind::Source, name: name.into() }
+    }
+
     pub fn node(name: impl Into<Name>) -> Self {
         Self { kind: TargetKind::Node, name: name.into() }
+    }
+
+    pub fn has_limits(&self) -> bool {
+        matches!(self.kind, TargetKind::Job | TargetKind::Gate | TargetKind::Route)
     }
 
     /// As it reads in a sentence: "gate erp".
@@ -94,7 +108,7 @@ impl FromStr for Target {
         let (kind, name) = parts.ok_or_else(|| {
             Mistake::new(
                 format!("{text:?} does not say what it is"),
-                "write job/NAME, gate/NAME or node/NAME",
+                "write job/NAME, gate/NAME, route/NAME, source/NAME or node/NAME",
             )
         })?;
 

@@ -6,20 +6,24 @@ mod job;
 mod limits;
 mod pin;
 mod request;
+mod route;
 mod schedule;
 mod settings;
+mod source;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use field::{Field, Fields, File};
+use limits::Place;
+pub(crate) use schedule::to_json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::files::MAX_SOURCE_BYTES;
 use crate::name::check_name;
-use crate::source::MAX_SOURCE_BYTES;
-use crate::{Definitions, Diagnostic, Diagnostics, Gate, Mistake, Sources};
+use crate::{Definitions, Diagnostic, Diagnostics, Gate, Layer, Mistake, Name, SourceFile, Sources, Target};
 
 /// Definitions with no errors.
 #[derive(Debug, Clone)]
@@ -32,6 +36,38 @@ pub struct Checked {
 struct Scope<'a> {
     definitions: &'a Definitions,
     folder: &'a Path,
+    seen: &'a Seen,
+}
+
+impl Scope<'_> {
+    /// The name in `field`, if something of that kind has it.
+    fn defined(&self, field: Field, kind: fn(Name) -> Target) -> Option<Name> {
+        let target = kind(field.string()?.into());
+        // One that has mistakes of its own has been reported already.
+        if self.definitions.has(&target) || self.seen.0.contains_key(&target.in_words()) {
+            return Some(target.name);
+        }
+        let fix = match self.definitions.nearest(&target) {
+            Some(known) => format!("did you mean \"{known}\"?"),
+            None => format!("define it with a [{}.{}] table", target.kind, target.name),
+        };
+        field.fail(format!("there is no {} {:?}", target.kind, target.name), fix)
+    }
+}
+
+/// Gate keys that stand alone. They come from a command line or a form, so a mistake has no place.
+pub(crate) fn policy(text: &str) -> Result<Layer, Mistake> {
+    let file = File::new(&SourceFile { name: "policy".into(), text: text.into() });
+    let layer = syntax(&file).and_then(|document| {
+        let mut fields = Field::root(&file, &document).table()?;
+        let layer = limits::read(&mut fields, Place::Policy);
+        fields.finish();
+        Some(layer)
+    });
+    match file.diagnostics().into_iter().find(|found| !found.warning) {
+        Some(Diagnostic { cause, fix, .. }) => Err(Mistake { cause, fix }),
+        None => Ok(layer.unwrap_or_default()),
+    }
 }
 
 pub(crate) fn parse(sources: &Sources, base: Definitions) -> Result<Checked, Diagnostics> {
@@ -52,24 +88,32 @@ fn read(sources: &Sources, mut definitions: Definitions) -> Result<Checked, Diag
     let files: Vec<File> = sources.files.iter().map(File::new).collect();
     let documents: Vec<_> = files.iter().filter_map(|file| Some((file, syntax(file)?))).collect();
     let mut seen = Seen::default();
-    let mut jobs = Vec::new();
+    let (mut jobs, mut routes, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
     for (file, document) in &documents {
         let Some(mut top) = Field::root(file, document).table() else { continue };
         settings::read(&mut top, &mut definitions, &mut seen);
         for (field, mut fields) in section(&mut top, "gate", &mut seen) {
-            let gate = Gate { limits: limits::read(&mut fields), table: field.to_table() };
+            let gate = Gate { layer: limits::read(&mut fields, Place::Gate), table: field.to_table() };
             fields.finish();
             definitions.gates.insert(field.key.into(), Arc::new(gate));
         }
         jobs.extend(section(&mut top, "job", &mut seen));
+        routes.extend(section(&mut top, "route", &mut seen));
+        inputs.extend(section(&mut top, "source", &mut seen));
         top.finish();
     }
     // A file that doesn't parse may define the gates that the others name.
     if documents.len() == files.len() {
-        let scope = Scope { definitions: &definitions, folder: &sources.folder };
-        let jobs: Vec<_> =
-            jobs.into_iter().filter_map(|(field, fields)| job::read(field, fields, &scope)).collect();
-        definitions.jobs.extend(jobs.into_iter().map(|job| (job.name.clone(), Arc::new(job))));
+        let (folder, seen) = (&*sources.folder, &seen);
+        let jobs = read_each(jobs, job::read, &Scope { definitions: &definitions, folder, seen });
+        definitions.jobs.extend(jobs);
+        let owners: Vec<Field> = routes.iter().map(|(owner, _)| *owner).collect();
+        let routes = read_each(routes, route::read, &Scope { definitions: &definitions, folder, seen });
+        definitions.routes.extend(routes);
+        let scope = Scope { definitions: &definitions, folder, seen };
+        owners.into_iter().for_each(|owner| route::check_distinct(owner, &scope));
+        let inputs = read_each(inputs, source::read, &scope);
+        definitions.sources.extend(inputs);
     }
     let found: Vec<Diagnostic> = files.iter().flat_map(File::diagnostics).collect();
     if found.iter().all(|diagnostic| diagnostic.warning) {
@@ -77,6 +121,16 @@ fn read(sources: &Sources, mut definitions: Definitions) -> Result<Checked, Diag
     } else {
         Err(Diagnostics(found))
     }
+}
+
+fn read_each<'a, T>(
+    tables: Vec<(Field<'a>, Fields<'a>)>,
+    read: fn(Field<'a>, Fields<'a>, &Scope) -> Option<T>,
+    scope: &Scope,
+) -> Vec<(Name, Arc<T>)> {
+    let read =
+        |(owner, fields): (Field<'a>, _)| Some((owner.key.into(), Arc::new(read(owner, fields, scope)?)));
+    tables.into_iter().filter_map(read).collect()
 }
 
 fn syntax(file: &File) -> Option<Spanned<DeValue<'_>>> {

@@ -25,12 +25,14 @@ pub struct Retention {
     pub failed: Option<Duration>,
     pub cancelled: Option<Duration>,
     pub expired: Option<Duration>,
+    pub events: Option<Duration>,
 }
 
 impl Retention {
-    /// Failed runs wait for a person, so one period for all leaves them out.
+    /// One period for all leaves out failed runs, which wait for a person, and events, which say who did what.
     pub(crate) fn all(period: Option<Duration>) -> Self {
-        Self { succeeded: period, failed: None, cancelled: period, expired: period }
+        let events = Some(Duration::from_secs(30 * 86_400));
+        Self { succeeded: period, failed: None, cancelled: period, expired: period, events }
     }
 }
 

@@ -1,86 +1,33 @@
-//! The files that definitions come from.
+//! What turns outside things into runs.
 
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use crate::{Definitions, EventFilter, Name};
 
-use serde::{Deserialize, Serialize};
-
-/// All the files of one set of definitions together.
-pub(crate) const MAX_SOURCE_BYTES: usize = 16 << 20;
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct Source {
-    /// Shown in diagnostics.
-    pub name: String,
-    pub text: String,
-}
-
-/// Definitions as text, not yet checked.
 #[derive(Debug, Clone)]
-pub struct Sources {
-    pub files: Vec<Source>,
-    /// Where commands run, and what relative paths start from.
-    pub folder: PathBuf,
+pub struct Source {
+    pub name: Name,
+    pub job: Name,
+    pub events: EventFilter,
+    pub(crate) table: toml::Table,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("can't read {}: {error}", path.display())]
-    Io { path: PathBuf, error: io::Error },
-    #[error("{} has no .toml files", .0.display())]
-    Empty(PathBuf),
-    #[error("{} is over the limit of {MAX_SOURCE_BYTES} bytes", .0.display())]
-    TooLarge(PathBuf),
-}
-
-impl Sources {
-    /// Definitions written in a program. Their folder is its working directory.
-    pub fn text(text: impl Into<String>) -> Self {
-        let folder = std::env::current_dir().unwrap_or_default();
-        Self { files: vec![Source { name: "definitions".into(), text: text.into() }], folder }
-    }
-
-    /// Reads one file, or the `.toml` files directly in a folder.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self, ReadError> {
-        let path = path.as_ref();
-        let mut folder = std::path::absolute(path).map_err(failed(path))?;
-        let paths = if path.is_dir() {
-            toml_files(path).map_err(failed(path))?
-        } else {
-            folder.pop();
-            vec![path.to_owned()]
+impl Source {
+    /// Alerts must not feed on alerts for ever. So what becomes of a job that events feed is heard
+    /// only by a source that names it, and only one step deep.
+    pub fn hears(&self, kind: &str, subject: &str, definitions: &Definitions) -> bool {
+        let feeders = |job: &str| {
+            let job = Name::from(job);
+            definitions.sources.values().filter(move |source| source.job == job)
         };
-        if paths.is_empty() {
-            return Err(ReadError::Empty(path.into()));
-        }
-        let files = paths.iter().map(|path| read_file(path)).collect::<Result<_, _>>()?;
-        Ok(Self { files, folder })
+        let names_an_alert = |source: &Self| source.named_jobs().any(|job| feeders(job).next().is_some());
+        let is_safe = |job: &str| {
+            let is_named = job != self.job && self.named_jobs().any(|named| named == job);
+            feeders(job).all(|feeder| is_named && !names_an_alert(feeder))
+        };
+        self.events.admits(kind, subject)
+            && (kind.starts_with("operator.") || subject.strip_prefix("job/").is_none_or(is_safe))
     }
-}
 
-fn failed(path: &Path) -> impl Fn(io::Error) -> ReadError {
-    move |error| ReadError::Io { path: path.into(), error }
-}
-
-fn read_file(path: &Path) -> Result<Source, ReadError> {
-    if fs::metadata(path).map_err(failed(path))?.len() > MAX_SOURCE_BYTES as u64 {
-        return Err(ReadError::TooLarge(path.into()));
+    fn named_jobs(&self) -> impl Iterator<Item = &str> {
+        self.events.subjects.iter().filter_map(|subject| subject.strip_prefix("job/"))
     }
-    Ok(Source { name: path.display().to_string(), text: fs::read_to_string(path).map_err(failed(path))? })
-}
-
-fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        // Editors keep their locks and backups in hidden files.
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        if name.ends_with(".toml") && !name.starts_with('.') {
-            paths.push(entry.path());
-        }
-    }
-    paths.sort();
-    Ok(paths)
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{ChangeKind, Context, Definitions, Json, Source, Sources, Time, Work};
+use tidegate_defs::{ChangeKind, Context, Definitions, Json, SourceFile, Sources, Time, Work};
 
 fn sources(text: &str) -> Sources {
-    Sources { files: vec![Source { name: "t.toml".into(), text: text.into() }], folder: "/srv/jobs".into() }
+    Sources {
+        files: vec![SourceFile { name: "t.toml".into(), text: text.into() }],
+        folder: "/srv/jobs".into(),
+    }
 }
 
 fn parse(text: &str) -> Definitions {

@@ -36,7 +36,7 @@ rights! {
     ViewRuns: "view runs", [Viewer, Submitter, Operator];
     Submit: "submit runs", [Submitter, Operator];
     Work: "take work", [Worker];
-    Operate: "change runs, or pause and resume", [Operator];
+    Operate: "change runs, limits or pauses", [Operator];
     Administer: "manage definitions or tokens", [];
 }
 
@@ -45,7 +45,9 @@ rights! {
 pub(crate) struct Caller<R> {
     handle: Handle,
     credential: Arc<Credential>,
-    right: PhantomData<R>,
+    /// It is in the store, and so can be revoked.
+    is_stored: bool,
+    right: PhantomData<fn() -> R>,
 }
 
 impl<R: Right> FromRequestParts<Arc<App>> for Caller<R> {
@@ -66,7 +68,12 @@ impl<R: Right> FromRequestParts<Arc<App>> for Caller<R> {
             let detail = format!("a token with the role {} can't {}", credential.role, R::WHAT);
             return Err(Refused::new(StatusCode::FORBIDDEN, detail));
         }
-        Ok(Self { handle: app.handle.as_user(credential.user.clone()), credential, right: PhantomData })
+        Ok(Self {
+            handle: app.handle.as_user(credential.user.clone()),
+            is_stored: hash != app.admin.hash,
+            credential,
+            right: PhantomData,
+        })
     }
 }
 
@@ -81,6 +88,11 @@ impl<R> Caller<R> {
             StatusCode::FORBIDDEN,
             format!("the token is limited to these jobs: {}", jobs.join(", ")),
         ))
+    }
+
+    /// For an answer that goes on for long.
+    pub(crate) async fn is_still_allowed(&self) -> bool {
+        !self.is_stored || self.handle.credential(&self.credential.hash).await.is_some()
     }
 
     pub(crate) async fn check_run(&self, run: RunId) -> Result<(), Refused> {

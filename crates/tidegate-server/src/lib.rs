@@ -1,9 +1,11 @@
-//! Tidegate's HTTP API: a thin layer of access control and JSON over [`tidegate::Handle`].
+//! Tidegate's HTTP API: a thin layer of access control and JSON over [`tidegate::Handle`]. And the
+//! proxy for routes.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `listen` | Accepting connections, with timeouts and a graceful end |
 //! | `routes` | The calls, and their OpenAPI description |
+//! | `proxy` | Guarded routes to HTTP upstreams |
 //! | `access` | Who is calling, and what their role allows |
 //! | `extract`, `problem` | Reading requests, and errors that name their cause |
 
@@ -11,11 +13,13 @@ mod access;
 mod extract;
 mod listen;
 mod problem;
+mod proxy;
 mod routes;
 
 use std::sync::Arc;
 
 pub use listen::serve;
+pub use proxy::serve_routes;
 pub use routes::openapi;
 use tidegate::{Credential, Handle, Role, Time, token_hash};
 

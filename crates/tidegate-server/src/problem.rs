@@ -26,9 +26,14 @@ impl Refused {
 
 fn status_of(refusal: &Refusal) -> StatusCode {
     match refusal {
-        Refusal::Undefined { .. } | Refusal::NoSuchRun(_) | Refusal::NoSuchToken(_) => StatusCode::NOT_FOUND,
+        Refusal::Undefined { .. }
+        | Refusal::NoSuchRun(_)
+        | Refusal::NoSuchToken(_)
+        | Refusal::NoSuchPolicy { .. } => StatusCode::NOT_FOUND,
         Refusal::Invalid(_) | Refusal::Unfit { .. } => StatusCode::UNPROCESSABLE_ENTITY,
-        Refusal::KeyReused { .. } | Refusal::WrongState { .. } => StatusCode::CONFLICT,
+        Refusal::KeyReused { .. } | Refusal::WrongState { .. } | Refusal::PolicyInUse { .. } => {
+            StatusCode::CONFLICT
+        }
         Refusal::Backlog { .. } => StatusCode::TOO_MANY_REQUESTS,
         Refusal::InBatch(_, cause) => status_of(cause),
     }

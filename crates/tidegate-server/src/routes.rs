@@ -2,6 +2,8 @@
 
 mod admin;
 mod domain;
+mod events;
+mod gates;
 mod runs;
 
 use std::sync::Arc;
@@ -25,7 +27,7 @@ type Routes = OpenApiRouter<Arc<App>>;
 #[derive(utoipa::OpenApi)]
 #[openapi(
     info(title = "Tidegate", description = "Runs jobs inside exact limits."),
-    components(schemas(Problem, tidegate::Action))
+    components(schemas(Problem, tidegate::Action, tidegate::api::NodeView))
 )]
 struct Description;
 
@@ -33,6 +35,8 @@ fn all() -> Routes {
     Routes::with_openapi(<Description as utoipa::OpenApi>::openapi())
         .merge(runs::routes())
         .merge(domain::routes())
+        .merge(gates::routes())
+        .merge(events::routes())
         .merge(admin::routes())
         .routes(routes!(work))
         .routes(routes!(describe))
@@ -60,8 +64,9 @@ pub fn openapi() -> OpenApi {
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
     for path in description.paths.paths.values_mut() {
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
+        for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
+            .into_iter()
+            .flatten()
         {
             operation.responses.responses.insert("default".into(), problem.clone().into());
         }

@@ -27,6 +27,8 @@ pub(crate) struct Work {
 #[derive(Default)]
 pub(crate) struct Backend {
     work: Vec<Work>,
+    /// Nearly everything fails until then.
+    pub(crate) sick_until: Micros,
 }
 
 impl Work {
@@ -71,6 +73,7 @@ impl Backend {
         let ends_at = now + dice.within(1..longest);
         let verdict = match dice.within(0..100) {
             _ if calm => Verdict::Succeeded,
+            0..95 if self.is_sick(now) => Verdict::Retry,
             0..18 => Verdict::Retry,
             18..22 => Verdict::Failed,
             22..28 => {
@@ -94,6 +97,10 @@ impl Backend {
             _ => {}
         }
         self.work.push(work);
+    }
+
+    pub(crate) fn is_sick(&self, now: Micros) -> bool {
+        now < self.sick_until
     }
 
     pub(crate) fn running(&self, now: Micros) -> impl Iterator<Item = &Work> {

@@ -3,6 +3,7 @@
 
 mod admission;
 mod ledger;
+mod protection;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -20,6 +21,8 @@ pub enum Promise {
     Rate,
     Order,
     Priority,
+    /// A breaker opens when it must, and then lets only its probes through.
+    Breaker,
     /// A run that could start does.
     Wake,
     /// Every run that waits can say why.
@@ -58,6 +61,7 @@ pub(crate) enum Asked {
     Submit(Vec<Submission>, Result<Vec<Accepted>, Refusal>),
     Pause(String, bool),
     Resume(String, bool),
+    Stop(String, bool),
     Define(Rules),
     Report(Report, bool),
 }
@@ -91,6 +95,8 @@ struct Attempt {
     job: Job,
     /// What its holder said, if the node took it.
     report: Option<Report>,
+    began: Micros,
+    is_asked_to_stop: bool,
     node: usize,
     node_died: bool,
     node_is_silent: bool,
@@ -99,7 +105,8 @@ struct Attempt {
 /// A start, as rates see it.
 struct Taken {
     at: Micros,
-    key: String,
+    /// A request has none.
+    key: Option<String>,
     cost: u32,
 }
 
@@ -123,6 +130,16 @@ pub(crate) struct Checker {
     rules_changed_at: Micros,
     /// The last tick of each job's schedule.
     ticks: BTreeMap<String, Micros>,
+    requests: Vec<protection::Admitted>,
+    has_had_routes: bool,
+    /// Until then, runs may be waiting for requests.
+    disturbed_until: Micros,
+    /// When nodes that are cut off may be serving more than they hold.
+    equal_shares: Vec<std::ops::Range<Micros>>,
+    shut: BTreeMap<(String, Option<String>), protection::Shut>,
+    /// By gate, how many attempts in a row have failed.
+    failures: BTreeMap<String, usize>,
+    sampling_since: Micros,
 }
 
 impl Checker {
@@ -149,6 +166,10 @@ impl Checker {
 
     pub(crate) fn paused(&self) -> impl Iterator<Item = &String> {
         self.paused.iter()
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.rules
     }
 
     pub(crate) fn job(&self, name: &str) -> &Job {

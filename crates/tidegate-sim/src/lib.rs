@@ -30,6 +30,8 @@ pub enum Sabotage {
     Rate,
     /// The node's ordered gates only keep a key's runs from overlapping.
     Order,
+    /// The node is given no breakers.
+    Breaker,
     /// The node sleeps past the times that it asked to be woken at.
     Wake,
 }
@@ -39,6 +41,8 @@ pub enum Sabotage {
 pub struct Tally {
     pub runs: u64,
     pub starts: u64,
+    pub requests: u64,
+    pub trips: u64,
     pub turns: u64,
     pub faults: u64,
 }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use tidegate_sim::Tally;
 
 #[derive(Parser)]
 struct Arguments {
@@ -16,18 +17,22 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Arguments { from, count } = Arguments::parse();
-    let (mut runs, mut starts, mut faults) = (0, 0, 0);
+    let mut sums = [0; 5];
     for seed in from..from + count {
         match tidegate_sim::simulate(seed, None) {
-            Ok(tally) => {
-                (runs, starts, faults) = (runs + tally.runs, starts + tally.starts, faults + tally.faults)
-            }
+            Ok(Tally { runs, starts, requests, trips, faults, .. }) => sums
+                .iter_mut()
+                .zip([runs, starts, requests, trips, faults])
+                .for_each(|(sum, more)| *sum += more),
             Err(violation) => {
                 eprintln!("seed {seed}: {violation}");
                 return ExitCode::FAILURE;
             }
         }
     }
-    println!("{count} seeds passed, with {runs} runs, {starts} starts and {faults} faults");
+    let [runs, starts, requests, trips, faults] = sums;
+    println!(
+        "{count} seeds passed, with {runs} runs, {starts} starts, {requests} requests, {trips} trips and {faults} faults"
+    );
     ExitCode::SUCCESS
 }

@@ -9,6 +9,30 @@ pub(crate) const JOBS: usize = 5;
 pub(crate) const SHARED_GATES: usize = 2;
 pub(crate) const MAX_COST: u32 = 4;
 pub(crate) const LEASE: Micros = 3 * SECOND;
+pub(crate) const SAMPLES: usize = 4;
+pub(crate) const LONGEST_REQUEST: Micros = 800 * MILLISECOND;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Breaker {
+    pub(crate) by_failures: bool,
+    pub(crate) average_time: Option<Micros>,
+    pub(crate) reopen_after: Option<Micros>,
+}
+
+impl Breaker {
+    fn random(dice: &mut Dice) -> Self {
+        let by_failures = dice.percent(80);
+        let average_time = dice.maybe(if by_failures { 40 } else { 100 }, &[900 * MILLISECOND]);
+        Self { by_failures, average_time, reopen_after: dice.maybe(90, &[300 * MILLISECOND, 2 * SECOND]) }
+    }
+
+    fn toml(self) -> String {
+        let time = self.average_time.map(|time| format!("average_time = '{time}us', ")).unwrap_or_default();
+        let rate = if self.by_failures { "failure_rate = 0.6, " } else { "" };
+        let after = self.reopen_after.map_or("manual".into(), |after| format!("{after}us"));
+        format!("{{ {time}{rate}samples = {SAMPLES}, min_samples = 3, reopen_after = '{after}' }}")
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -31,6 +55,11 @@ pub(crate) struct Gate {
     pub(crate) continues: bool,
     pub(crate) max_waiting: Option<usize>,
     pub(crate) key_max_waiting: Option<usize>,
+    pub(crate) breaker: Option<Breaker>,
+    pub(crate) key_breaker: Option<Breaker>,
+    pub(crate) reopens_when_empty: bool,
+    /// The node gets these keys in a policy, over others in the definitions.
+    pub(crate) is_policy: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -51,6 +80,9 @@ pub(crate) struct Job {
 pub(crate) struct Rules {
     pub(crate) gates: BTreeMap<String, Gate>,
     pub(crate) jobs: BTreeMap<String, Job>,
+    /// Each with its gates, its own first.
+    pub(crate) routes: BTreeMap<String, Vec<String>>,
+    pub(crate) version: u64,
 }
 
 impl Gate {
@@ -66,10 +98,14 @@ impl Gate {
             continues: dice.percent(30),
             max_waiting: dice.maybe(chance / 2, &[5, 20]),
             key_max_waiting: dice.maybe(chance / 3, &[3, 8]),
+            breaker: dice.percent(chance).then(|| Breaker::random(dice)),
+            key_breaker: dice.percent(chance / 3).then(|| Breaker::random(dice)),
+            reopens_when_empty: dice.percent(chance / 3),
+            is_policy: dice.percent(15),
         }
     }
 
-    fn toml(&self, sabotage: Option<Sabotage>) -> String {
+    pub(crate) fn toml(&self, sabotage: Option<Sabotage>) -> String {
         let is = |kind| sabotage == Some(kind);
         let count = |limit: Option<usize>| {
             limit.map(|limit| (limit + usize::from(is(Sabotage::Concurrency))).to_string())
@@ -78,7 +114,10 @@ impl Gate {
             |rate: Option<u32>| rate.map(|rate| format!("'{}/s'", rate << u32::from(is(Sabotage::Rate))));
         let unordered = self.ordered && is(Sabotage::Order);
         lines([
-            ("concurrency", count(self.concurrency)),
+            ("concurrency", count(self.concurrency).or(Some("'unlimited'".into()))),
+            ("breaker", self.breaker.filter(|_| !is(Sabotage::Breaker)).map(Breaker::toml)),
+            ("key_breaker", self.key_breaker.map(Breaker::toml)),
+            ("reopen_at", self.reopens_when_empty.then(|| "0".into())),
             ("key_concurrency", count(if unordered { Some(1) } else { self.key_concurrency })),
             ("rate", rate(self.rate)),
             ("key_rate", rate(self.key_rate)),
@@ -139,8 +178,15 @@ impl Job {
 
 impl Rules {
     /// A job keeps its kind through every change of definitions.
-    pub(crate) fn random(dice: &mut Dice, kinds: &[Kind]) -> Self {
-        let mut rules = Self::default();
+    pub(crate) fn random(dice: &mut Dice, kinds: &[Kind], routes: usize) -> Self {
+        let mut rules = Self { version: dice.within(1..Micros::MAX) as u64, ..Self::default() };
+        for name in (0..routes).map(|index| format!("r{index}")) {
+            let shared = (0..SHARED_GATES).filter(|_| dice.percent(60)).map(|gate| format!("gate/g{gate}"));
+            rules
+                .routes
+                .insert(name.clone(), std::iter::once(format!("route/{name}")).chain(shared).collect());
+            rules.gates.insert(format!("route/{name}"), Gate { max_waiting: None, ..Gate::random(dice, 25) });
+        }
         for gate in 0..SHARED_GATES {
             rules.gates.insert(format!("gate/g{gate}"), Gate::random(dice, 35));
         }
@@ -155,8 +201,8 @@ impl Rules {
     }
 
     /// Rules under which every run can finish, and no new one comes.
-    pub(crate) fn settled(dice: &mut Dice, kinds: &[Kind]) -> Self {
-        let mut all = std::iter::repeat_with(|| Self::random(dice, kinds));
+    pub(crate) fn settled(dice: &mut Dice, kinds: &[Kind], routes: usize) -> Self {
+        let mut all = std::iter::repeat_with(|| Self::random(dice, kinds, routes));
         let mut rules = all.find(|rules| rules.jobs.len() == kinds.len()).expect("the choices never end");
         rules.jobs.values_mut().for_each(|job| job.schedule = None);
         rules
@@ -169,7 +215,14 @@ impl Rules {
     pub(crate) fn toml(&self, sabotage: Option<Sabotage>) -> String {
         let table = |(target, gate): (&String, &Gate)| {
             let job = target.strip_prefix("job/").map(|name| self.jobs[name].toml()).unwrap_or_default();
-            format!("[{}]\n{job}{}", target.replace('/', "."), gate.toml(sabotage))
+            let route = target.strip_prefix("route/").map(|name| {
+                let shared: Vec<&str> =
+                    self.routes[name][1..].iter().map(|gate| &gate["gate/".len()..]).collect();
+                format!("layer = true\ngates = {shared:?}\n")
+            });
+            let keys =
+                if gate.is_policy { "concurrency = 7\nordered = true\n".into() } else { gate.toml(sabotage) };
+            format!("[{}]\n{job}{}{keys}", target.replace('/', "."), route.unwrap_or_default())
         };
         self.gates.iter().map(table).collect()
     }
@@ -177,6 +230,13 @@ impl Rules {
     /// None for a job that is not defined.
     pub(crate) fn gates_of(&self, job: &str) -> impl Iterator<Item = (&String, &Gate)> {
         self.jobs.get(job).into_iter().flat_map(|job| &job.gates).map(|name| (name, &self.gates[name]))
+    }
+
+    /// What runs must leave free of a gate's `concurrency`.
+    pub(crate) fn reserve(&self, gate: &String) -> usize {
+        let limit =
+            self.gates[gate].concurrency.filter(|_| self.routes.values().any(|gates| gates.contains(gate)));
+        limit.map_or(0, |limit| limit.div_ceil(5).min(limit.saturating_sub(1)))
     }
 
     pub(crate) fn passes(&self, job: &str, gate: &String) -> bool {

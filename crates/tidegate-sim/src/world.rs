@@ -3,6 +3,7 @@
 mod callers;
 mod faults;
 mod node;
+mod requests;
 
 use node::{Node, Shared};
 use tidegate_core::{Now, Steady};
@@ -29,6 +30,9 @@ pub(crate) struct World {
     /// How far the wall clock is from true time.
     wall_error: Micros,
     kinds: Vec<Kind>,
+    routes: usize,
+    /// A refusal would mean that capacity is lost.
+    expects_admission: bool,
     sabotage: Option<Sabotage>,
     /// Faults have stopped, and all work succeeds.
     calm: bool,
@@ -55,6 +59,8 @@ impl World {
             .map(|index| Node::new(index, count, &kinds, (slots, command_slots), now, &mut dice))
             .collect();
         Self {
+            routes: dice.pick(&[0, 2]),
+            expects_admission: false,
             dice,
             now: START,
             wall_error: 0,
@@ -71,7 +77,7 @@ impl World {
     }
 
     pub(crate) fn run(mut self) -> Result<Tally, Violation> {
-        let rules = Rules::random(&mut self.dice, &self.kinds);
+        let rules = Rules::random(&mut self.dice, &self.kinds, self.routes);
         self.ask(vec![Request::Define(rules)])?;
         let gap = self.dice.pick(&[80 * MILLISECOND, 300 * MILLISECOND]);
         while self.now < START + BUSY_FOR {
@@ -82,6 +88,7 @@ impl World {
             }
             let requests = self.random_requests();
             self.ask(requests)?;
+            self.random_traffic()?;
         }
         self.settle()?;
         Ok(self.tally)
@@ -91,7 +98,7 @@ impl World {
     fn settle(&mut self) -> Result<(), Violation> {
         self.calm = true;
         self.pass(faults::LONGEST_ABSENCE)?;
-        let rules = Rules::settled(&mut self.dice, &self.kinds);
+        let rules = Rules::settled(&mut self.dice, &self.kinds, self.routes);
         self.ask(vec![Request::Define(rules)])?;
         let (deadline, mut pause) = (self.now + MUST_SETTLE_WITHIN, SECOND);
         while let Some(run) = self.checker.unfinished().next() {
@@ -106,6 +113,7 @@ impl World {
             self.pass(pause)?;
             pause += pause / 2;
         }
+        self.check_capacity()?;
         self.compare_copies()
     }
 
@@ -135,7 +143,10 @@ impl World {
             let reachable = self.reachable();
             let wanted: Vec<(Micros, usize)> =
                 reachable.iter().filter_map(|index| Some((self.next_turn_of(*index)?, *index))).collect();
+            (0..self.nodes.len()).try_for_each(|index| self.tend_requests(index))?;
+            let has_news = reachable.iter().any(|index| self.nodes[*index].guard.has_news());
             let returns = self.nodes.iter().filter_map(|node| Some(node.absence?.until));
+            let returns = returns.chain(self.next_request_event()).chain(has_news.then_some(self.now));
             let next = wanted.iter().map(|(at, _)| *at).chain(returns).min().unwrap_or(Micros::MAX);
             if let Some(index) = reachable.first().filter(|_| next > self.now) {
                 // Just before one wakes, they must all have been right to sleep.
@@ -143,6 +154,7 @@ impl World {
                 let now = self.clock();
                 self.checker.check_rest(&mut self.nodes[*index].state, &reachable, now)?;
             }
+            self.beat_until(end.min(next));
             if next > end {
                 self.now = end;
                 return Ok(());
@@ -154,6 +166,12 @@ impl World {
                 let index = self.dice.pick(&due);
                 self.turn(index, Vec::new())?;
             }
+        }
+    }
+
+    fn beat_until(&mut self, end: Micros) {
+        if self.routes > 0 && self.nodes.len() > 1 {
+            self.nodes.iter_mut().filter(|node| node.absence.is_none()).for_each(|node| node.beat_until(end));
         }
     }
 
@@ -173,18 +191,22 @@ impl World {
     }
 
     fn catch_up(&mut self, index: usize) {
+        if self.nodes[index].absence.is_some() {
+            return;
+        }
         let others =
             self.nodes.iter().enumerate().filter(|(other, node)| *other != index && node.absence.is_none());
         let peers = others
             .map(|(_, node)| tidegate_core::Peer { capacity: node.capacity.clone(), polled: Vec::new() })
             .collect();
-        let node = &mut self.nodes[index];
+        let (now, node) = (self.clock(), &mut self.nodes[index]);
         node.follow(&self.shared);
+        node.confer(self.checker.rules(), now);
         node.state.set_peers(peers);
         node.state
             .take_stops()
             .into_iter()
-            .for_each(|token| self.backend.stop(token, self.now, &mut self.dice));
+            .for_each(|(token, _)| self.backend.stop(token, self.now, &mut self.dice));
     }
 
     fn compare_copies(&mut self) -> Result<(), Violation> {

@@ -5,14 +5,15 @@ use std::ops::Range;
 use tidegate_sim::{Promise, Sabotage, simulate};
 
 fn pass(seeds: Range<u64>) {
-    let (count, mut starts, mut faults) = (seeds.end - seeds.start, 0, 0);
+    let (count, mut starts, mut faults, mut requests, mut trips) = (seeds.end - seeds.start, 0, 0, 0, 0);
     for seed in seeds {
         let tally = simulate(seed, None).unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
         (starts, faults) = (starts + tally.starts, faults + tally.faults);
+        (requests, trips) = (requests + tally.requests, trips + tally.trips);
     }
     assert!(
-        starts > 50 * count && faults > 2 * count,
-        "the histories are too tame: {starts} starts, {faults} faults"
+        starts > 50 * count && faults > 2 * count && requests > 5 * count && trips > count,
+        "the histories are too tame: {starts} starts, {faults} faults, {requests} requests, {trips} trips"
     );
 }
 
@@ -40,8 +41,9 @@ fn the_checker_notices_each_sabotage() {
         (Sabotage::Rate, Promise::Rate),
         (Sabotage::Order, Promise::Order),
         (Sabotage::Wake, Promise::Wake),
+        (Sabotage::Breaker, Promise::Breaker),
     ] {
-        let caught = (0..40)
+        let caught = (0..120)
             .filter(|seed| simulate(*seed, Some(sabotage)).is_err_and(|found| found.promise == promise));
         assert!(caught.count() >= 10, "{sabotage:?} goes unnoticed");
     }

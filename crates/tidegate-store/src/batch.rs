@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidegate_core::{
-    Decided, Ending, Fact, Grant, Head, Payload, Progress, Record, RecordId, RunId, RunState, Start, Ticket,
-    Token,
+    Decided, Ending, Event, Fact, Grant, Head, Payload, Progress, Record, RecordId, RunId, RunState, Start,
+    Ticket, Token,
 };
 
 use crate::{Material, StoreError};
@@ -94,6 +94,7 @@ pub struct Batch<'a> {
     /// The blocks that have gained a finished run, with the `job_bits` of those runs.
     pub(crate) blocks: BTreeMap<(RunState, u64), i64>,
     pub(crate) logs: &'a [LogChunk],
+    pub(crate) events: &'a [Event],
 }
 
 impl<'a> Batch<'a> {
@@ -114,6 +115,7 @@ impl<'a> Batch<'a> {
             records: BTreeMap::new(),
             totals: BTreeMap::new(),
             blocks: BTreeMap::new(),
+            events: &decided.events,
             logs,
         };
         decided.facts.iter().for_each(|fact| batch.fold(fact));
@@ -125,7 +127,7 @@ impl<'a> Batch<'a> {
         match fact {
             Fact::Submitted { run, ticket, payload } => self.submitted.push((*run, ticket, payload)),
             Fact::Started { token, grant } => self.started.push((*token, grant)),
-            Fact::Renewed(_) => {}
+            Fact::Renewed(_) | Fact::Sampled(..) | Fact::Cleared(_) | Fact::Forced(_) => {}
             Fact::Updated { run, progress, ending } => {
                 self.updated.insert(*run, *progress);
                 self.retried.extend(ending.as_ref().map(|ending| (*run, progress.attempts, ending)));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidegate_core::{
-    Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, RunId, RunState, State, Submission,
+    Event, Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, RunId, RunState, State, Submission,
 };
 use tidegate_defs::{Json, Name, Retention, Time};
 
@@ -64,6 +64,8 @@ pub struct Needs {
     pub identities: Vec<(Name, Name)>,
     pub finished: Vec<RunId>,
     pub mail: Vec<i64>,
+    /// For event sources.
+    pub events_after: Option<u64>,
 }
 
 /// A submission that `tidegate.submit` has left in the store.
@@ -103,6 +105,8 @@ pub struct Fetched {
     pub finished: HashMap<RunId, Finished>,
     /// The mail that no other node took first.
     pub mail: hashbrown::HashSet<i64>,
+    /// With the id that they follow, and whether they are all that follow it.
+    pub events: Option<(u64, Vec<Event>, bool)>,
 }
 
 /// What an attempt needs that tickets don't hold.
@@ -157,6 +161,9 @@ pub trait Store: Send {
 
     /// Deletes a bounded amount of history. True if there may be more.
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError>;
+
+    /// The same for events from before a time.
+    fn sweep_events(&mut self, before: Time) -> Result<bool, StoreError>;
 
     // The rest matters only where nodes share the store.
 

@@ -8,7 +8,7 @@ use crate::sql::{Result, Row, Snapshot, Value};
 use crate::{Reader, Sqlite, load};
 
 /// A column is an integer unless its name ends in `:text` or `:bytes`.
-const TABLES: [(&str, &str); 10] = [
+const TABLES: [(&str, &str); 11] = [
     ("records", "kind:text name:text body:text"),
     (
         "live",
@@ -23,6 +23,7 @@ const TABLES: [(&str, &str); 10] = [
         output:text input:text",
     ),
     ("blocking", "run"),
+    ("events", "id at type:text subject:text body:text"),
     (
         "attempts",
         "run number started_at ended_at node:text worker:text outcome:text message:text output:text",

@@ -5,13 +5,14 @@
 //! | `contract` | What a back end must do for a node's turns |
 //! | `batch`, `starts`, `journal` | A turn's facts as rows, and as one entry for other nodes |
 //! | `sql` | Running one query on either database |
-//! | `load`, `reader`, `rows` | The reads that both share: the state, and the API's queries |
+//! | `load`, `reader`, `rows`, `events` | The reads that both share: the state, and the API's queries |
 //! | `copy` | A whole domain, from one store to another |
 //! | `sqlite`, [`postgres`] | The back ends |
 
 mod batch;
 mod contract;
 mod copy;
+mod events;
 mod journal;
 mod load;
 pub mod postgres;

@@ -24,7 +24,9 @@ use tidegate_core::{Head, Idempotency, NodeId, State};
 use tidegate_defs::{Name, Time};
 
 use crate::sql::{Result, Row, Snapshot};
-use crate::{Batch, Entry, Fetched, Mail, Material, Needs, News, Store, StoreError, Sweep, journal, load};
+use crate::{
+    Batch, Entry, Fetched, Mail, Material, Needs, News, Store, StoreError, Sweep, events, journal, load,
+};
 
 /// How long a node goes on asking whether a commit landed before it gives its callers an error.
 const SETTLE_FOR: Duration = Duration::from_secs(10);
@@ -124,7 +126,9 @@ impl Postgres {
                 .map(|row| row.get(0))
                 .collect();
         }
-        Ok(Fetched { idempotency, finished: load::finished(session, &needs.finished)?, mail })
+        let (finished, events) =
+            (load::finished(session, &needs.finished)?, events::unfed(session, needs.events_after)?);
+        Ok(Fetched { idempotency, finished, mail, events })
     }
 
     /// A commit whose reply was lost can still land. Once the lock is ours, it has or never will.
@@ -223,6 +227,10 @@ impl Store for Postgres {
 
     fn sweep(&mut self, sweep: Sweep) -> Result<bool> {
         self.with_session(|_, session| chores::sweep(session, sweep))
+    }
+
+    fn sweep_events(&mut self, before: Time) -> Result<bool> {
+        self.with_session(|_, session| chores::sweep_events(session, before))
     }
 
     fn tidy(&mut self) -> Result<()> {

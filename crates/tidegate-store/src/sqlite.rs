@@ -15,7 +15,7 @@ use tidegate_defs::Time;
 
 use crate::batch::stretches;
 use crate::sql::{Row, Snapshot, Value};
-use crate::{Batch, Fetched, Material, Needs, News, Reader, Store, StoreError, Sweep, load};
+use crate::{Batch, Fetched, Material, Needs, News, Reader, Store, StoreError, Sweep, events, load};
 
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -118,6 +118,7 @@ impl Store for Sqlite {
     fn begin(&mut self, needs: &Needs) -> Result<(News, Option<Fetched>), StoreError> {
         let mut fetched =
             Fetched { finished: load::finished(&self.connection, &needs.finished)?, ..Fetched::default() };
+        fetched.events = events::unfed(&self.connection, needs.events_after)?;
         let _one_read =
             (!needs.identities.is_empty()).then(|| self.connection.unchecked_transaction()).transpose()?;
         for (job, key) in &needs.identities {
@@ -144,6 +145,13 @@ impl Store for Sqlite {
             write::write(connection, batch)?;
             batch.materials(|runs| materials(connection, runs))
         })
+    }
+
+    fn sweep_events(&mut self, before: Time) -> Result<bool, StoreError> {
+        let Some(bound) = events::sweep_bound(&self.connection, before.0)? else { return Ok(false) };
+        let deleted =
+            self.connection.execute("DELETE FROM events WHERE id < ? AND at <= ?", (bound, before.0))?;
+        Ok(deleted == events::EVENTS_AT_ONCE)
     }
 
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError> {

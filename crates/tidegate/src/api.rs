@@ -1,15 +1,19 @@
 //! Requests and views. Their JSON form is the HTTP API's.
 
 mod admin;
+mod operating;
 mod problem;
 mod runs;
 mod status;
 mod work;
 
 pub use admin::{Applied, Apply, Created, NewToken, StoredDefinitions, TokenInfo, Tokens};
+pub use operating::{Attach, EventQuery, Keys, NewLimit, Policies, PolicyView, Stop, Stopped};
 pub use problem::Problem;
 pub use runs::{
     AttemptView, Batch, Changed, Ids, Run, RunPage, RunQuery, RunSummary, Selection, Skipped, Why,
 };
-pub use status::{DomainView, Domains, GateView, JobView, Limit, NodeView, ScheduleView, Status};
+pub use status::{
+    DomainView, Domains, GateView, JobView, Limit, NodeView, RouteView, ScheduleView, SourceView, Status,
+};
 pub use work::{Assignment, Span, WorkReply, WorkRequest, WorkResult, WorkState};

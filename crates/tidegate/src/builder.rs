@@ -14,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Heart, Presence};
 use crate::data::DataFolder;
-use crate::engine::{Engine, Opening, Published};
+use crate::engine::{Engine, Opening, Published, Restarter, run_again};
 use crate::execute::{Clients, Executor, Handler, Tools, erase};
-use crate::inbox::Inbox;
-use crate::{Attempt, Error, Failure, Handle, Node, blocking, keeper, random_bytes};
+use crate::guard::Desk;
+use crate::inbox::{Inbox, Input};
+use crate::{Attempt, Error, Failure, Handle, Node, blocking, keeper, random_bytes, spawn};
 
 enum Place {
     Sqlite(PathBuf),
@@ -34,6 +35,7 @@ pub struct Builder {
     definitions: Option<Sources>,
     handlers: HashMap<Name, Handler>,
     capacity: Capacity,
+    restarter: Restarter,
 }
 
 impl Builder {
@@ -57,6 +59,7 @@ impl Builder {
             paused: false,
             definitions: None,
             handlers: HashMap::new(),
+            restarter: Box::new(run_again),
             capacity,
         }
     }
@@ -138,6 +141,13 @@ impl Builder {
         self
     }
 
+    /// What to do when a handler won't stop, under `on_timeout = "restart"` or a stop by force. It
+    /// must end the process. By default the program is run again, with the same arguments and id.
+    pub fn on_restart(mut self, restart: impl FnOnce() + Send + 'static) -> Self {
+        self.restarter = Box::new(restart);
+        self
+    }
+
     /// Opens the store and begins work, on the Tokio runtime that this is called in.
     pub async fn start(mut self) -> Result<Node, Error> {
         if self.capacity.runs_commands && !keeper::was_entered() {
@@ -157,7 +167,7 @@ impl Builder {
     }
 
     fn open(self, definitions: Option<Definitions>) -> Result<Node, Error> {
-        let Self { data, store, labels, paused, handlers, capacity, .. } = self;
+        let Self { data, store, labels, paused, handlers, capacity, restarter, .. } = self;
         definitions.iter().try_for_each(|definitions| check_handlers(&capacity.handlers, definitions))?;
         let (node, folder) = (capacity.node, DataFolder::open(&data, capacity.node)?);
         let (store, reader, database): (Box<dyn Store>, _, _) = match store {
@@ -177,9 +187,12 @@ impl Builder {
             draining: false,
             responsive: false,
             polled,
+            traffic: Vec::new(),
             warning: None,
         };
-        let (inbox, published) = (Arc::<Inbox>::default(), Arc::new(Published::new(presence)));
+        let inbox = Arc::<Inbox>::default();
+        let to_engine = inbox.clone();
+        let published = Arc::new(Published::new(presence, Desk::new(move || to_engine.send(Input::Confer))));
         let closer = Closer(inbox.clone());
         let mut heart = database
             .clone()
@@ -208,6 +221,7 @@ impl Builder {
             inbox.clone(),
             published.clone(),
             executor,
+            restarter,
             database.is_some(),
         )?;
         if definitions.is_none() {
@@ -238,13 +252,6 @@ impl Drop for Closer {
     fn drop(&mut self) {
         self.0.close();
     }
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, Error> {
-    std::thread::Builder::new()
-        .name(name.into())
-        .spawn(work)
-        .map_err(|error| Error::Setup(format!("can't start a thread: {error}")))
 }
 
 fn check_handlers(handlers: &[Name], definitions: &Definitions) -> Result<(), Error> {

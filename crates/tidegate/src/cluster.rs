@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use contact::{ASKED_TO_STOP, Contact, ENDED, monotonic};
 use roster::Observer;
-pub(crate) use roster::{Presence, Roster};
+pub(crate) use roster::{Presence, Roster, Seen};
 use tidegate_core::NodeId;
 use tidegate_store::StoreError;
 use tidegate_store::postgres::Pulse;
@@ -47,6 +47,8 @@ impl Heart {
             .inspect_err(|_| self.observer = Observer::default())?;
         if is_beat {
             self.last_beat = Some(asked_at);
+            // First, so that a turn that may start runs again knows what the guard was using.
+            self.published.desk.heartbeat_was_heard(asked_at);
             contact.beat_was_heard(sent_at);
             self.published.set_roster(self.observer.observe(heard.members, asked_at, interval));
         }

@@ -7,6 +7,7 @@ mod follow;
 mod outage;
 mod polls;
 mod published;
+mod restart;
 mod step;
 
 use std::collections::VecDeque;
@@ -21,6 +22,8 @@ use hashbrown::HashMap;
 use outage::Outage;
 use polls::Polls;
 pub(crate) use published::Published;
+use restart::Restart;
+pub(crate) use restart::{Restarter, run_again};
 use tidegate_core::{Capacity, Head, RunId, State};
 
 use tidegate_store::{Store, StoreError};
@@ -57,6 +60,8 @@ pub(crate) struct Engine {
     listened_at: Instant,
     outage: Option<Outage>,
     shutdown: Shutdown,
+    restart: Option<Restart>,
+    restarter: Option<Restarter>,
 }
 
 impl Engine {
@@ -66,6 +71,7 @@ impl Engine {
         inbox: Arc<Inbox>,
         published: Arc<Published>,
         executor: Executor,
+        restarter: Restarter,
         is_shared: bool,
     ) -> Result<Self, StoreError> {
         let mut engine = Self {
@@ -85,6 +91,8 @@ impl Engine {
             is_shared,
             outage: None,
             shutdown: Shutdown::No,
+            restart: None,
+            restarter: Some(restarter),
         };
         engine.load()?;
         Ok(engine)
@@ -106,6 +114,7 @@ impl Engine {
             state.drain();
         }
         state.resume_listening(self.clock.now().steady);
+        self.published.desk.confer(&mut state, self.clock.now());
         self.published.update(&state);
         self.state = Some(state);
         Ok(())
@@ -138,6 +147,7 @@ impl Engine {
             } else {
                 self.refuse_callers();
             }
+            self.restart_if_stuck();
             if self.shutdown >= Shutdown::Drain && self.executor.is_idle() && !self.has_reports() {
                 self.published.drained.cancel();
             }
@@ -194,7 +204,11 @@ impl Engine {
                 self.duties.has_mail |= has_mail;
                 self.hear_roster();
             }
+            Input::Confer => {}
             Input::Shutdown(stage) => {
+                if stage == Shutdown::Close {
+                    self.published.desk.close();
+                }
                 self.shutdown = self.shutdown.max(stage);
                 self.state.iter_mut().for_each(State::drain);
                 if stage >= Shutdown::Interrupt {
@@ -220,6 +234,8 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.inbox.close();
+        self.published.desk.close();
+        self.published.last_event.send_replace(None);
         self.executor.stop_all();
     }
 }

@@ -5,6 +5,7 @@ mod handler;
 mod http;
 mod output;
 mod secret;
+mod signal;
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -16,15 +17,18 @@ pub use handler::{Attempt, Failure};
 pub(crate) use handler::{Handler, erase};
 use hashbrown::HashMap;
 pub(crate) use http::Clients;
-use tidegate_core::{Report, Start, Token, Verdict};
-use tidegate_defs::{Context, Job, Key, Name, Work};
+use signal::Signal;
+use tidegate_core::{Report, Start, Token, Urgency, Verdict};
+use tidegate_defs::{Context, Job, Key, Name, OnTimeout, Work, show_duration};
 use tidegate_store::Material;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{ASKED_TO_STOP, monotonic};
 use crate::engine::Published;
 use crate::inbox::{Inbox, Write};
+
+/// The domain's clock can be this far ahead of a node's own.
+const CLOCKS_APART: Duration = Duration::from_millis(5);
 
 /// What attempts need from the node.
 pub(crate) struct Tools {
@@ -41,7 +45,7 @@ pub(crate) struct Tools {
 /// The engine's side: it knows which attempts are running, and can tell them to stop.
 pub(crate) struct Executor {
     /// Until their results are committed. Those that have reported have no signal left.
-    running: HashMap<Token, (Start, Option<CancellationToken>)>,
+    running: HashMap<Token, (Start, Option<Signal>)>,
     unreported: usize,
     /// On the monotonic clock. The leases of the turn's starts run from here.
     turn_began: Duration,
@@ -73,7 +77,7 @@ impl Executor {
     pub(crate) fn start(&mut self, starts: Vec<(Start, Material)>) {
         self.unreported += starts.len();
         let task = |(start, material): (Start, Material)| {
-            let (Start { token, job, key, .. }, stop) = (start.clone(), CancellationToken::new());
+            let (Start { token, job, key, .. }, stop) = (start.clone(), Signal::default());
             self.running.insert(token, (start, Some(stop.clone())));
             Task { token, job, key, material, stop, since: self.turn_began }
         };
@@ -87,12 +91,31 @@ impl Executor {
         }
     }
 
-    pub(crate) fn stop(&self, token: Token) {
-        self.running.get(&token).into_iter().flat_map(|(_, stop)| stop).for_each(CancellationToken::cancel);
+    pub(crate) fn stop(&self, stops: &[(Token, Urgency)]) {
+        for (token, urgency) in stops {
+            self.running
+                .get(token)
+                .into_iter()
+                .flat_map(|(_, stop)| stop)
+                .for_each(|stop| stop.raise(*urgency));
+        }
     }
 
     pub(crate) fn stop_all(&self) {
-        self.running.values().flat_map(|(_, stop)| stop).for_each(CancellationToken::cancel);
+        self.running.values().flat_map(|(_, stop)| stop).for_each(|stop| stop.raise(Urgency::Insist));
+    }
+
+    /// The attempts that nothing has yet insisted on stopping, and the longest of their graces.
+    pub(crate) fn unhurried(&self) -> (Vec<Token>, Duration) {
+        let is_hurried = |stop: &Signal| stop.has_reached(Urgency::Insist);
+        let starts = || self.running.values().filter(|(_, stop)| !stop.as_ref().is_some_and(is_hurried));
+        let grace = starts().map(|(start, _)| start.job.terms.stop_grace).max().unwrap_or_default();
+        (starts().map(|(start, _)| start.token).collect(), grace)
+    }
+
+    /// Whether the attempt's result has yet to be committed.
+    pub(crate) fn has(&self, token: &Token) -> bool {
+        self.running.contains_key(token)
     }
 
     pub(crate) fn note_report(&mut self, token: Token) {
@@ -120,7 +143,7 @@ pub(crate) struct Task {
     job: Arc<Job>,
     key: Key,
     material: Material,
-    stop: CancellationToken,
+    stop: Signal,
     since: Duration,
 }
 
@@ -165,18 +188,28 @@ impl Task {
         }
     }
 
-    /// Waits until the attempt must stop, and gives the report to make once it has.
+    /// Waits until the attempt is asked to stop, and gives the report to make once it has.
     async fn interruption(&self, tools: &Tools) -> Report {
-        let timeout = async {
-            let Some(timeout) = self.job.terms.timeout else { return pending().await };
-            tokio::time::sleep(timeout).await;
-            format!("timed out after {}", tidegate_defs::show_duration(timeout))
+        let limit = self.job.terms.timeout.filter(|_| self.job.terms.on_timeout != OnTimeout::Notify);
+        let timed_out = |limit| {
+            self.report(Verdict::TimedOut).saying(format!("timed out after {}", show_duration(limit)))
         };
-        tokio::select! {
-            () = self.stop.cancelled() => self.report(Verdict::Stopped).saying("stopped by a cancel or a shutdown"),
+        let timeout = async {
+            let Some(limit) = limit else { return pending().await };
+            tokio::time::sleep(limit).await;
+            limit
+        };
+        let report = tokio::select! {
+            // The engine keeps the time too, since a handler that blocks its thread blocks this.
+            () = self.stop.reaches(Urgency::Ask) => match limit.filter(|limit| self.since + *limit <= monotonic() + CLOCKS_APART) {
+                Some(limit) => timed_out(limit),
+                None => return self.report(Verdict::Stopped).saying("stopped by an operator or a shutdown"),
+            },
             () = self.silence(tools, ASKED_TO_STOP) => self.cut_off(),
-            message = timeout => self.report(Verdict::TimedOut).saying(message),
-        }
+            limit = timeout => timed_out(limit),
+        };
+        self.stop.raise(Urgency::Insist);
+        report
     }
 }
 

@@ -2,11 +2,15 @@
 
 mod actions;
 mod definitions;
+mod events;
 mod listing;
 mod logs;
 mod nodes;
+mod policies;
+mod routes;
 mod runs;
 mod status;
+mod switches;
 mod tokens;
 mod work;
 
@@ -14,7 +18,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+pub use events::EventReader;
 pub use logs::LogReader;
+pub use routes::Routing;
 use tidegate_core::{Now, Refusal, State, Turn, Versioned};
 use tidegate_defs::Name;
 use tidegate_store::postgres::Database;
@@ -71,6 +77,12 @@ impl Handle {
     /// A handle whose submissions and actions are recorded as this user's.
     pub fn as_user(&self, user: impl Into<Name>) -> Self {
         Self { shared: self.shared.clone(), user: user.into() }
+    }
+
+    /// Shows a warning with this node in `status`, as well as in the log.
+    pub fn warn(&self, warning: String) {
+        tracing::warn!("{warning}");
+        self.shared.published.change_presence(|presence| presence.warning = Some(warning));
     }
 
     /// Why the node should get no new traffic, if it shouldn't.

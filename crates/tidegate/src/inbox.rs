@@ -34,6 +34,8 @@ pub(crate) enum Input {
         has_news: bool,
         has_mail: bool,
     },
+    /// The guard has something for the state.
+    Confer,
     Shutdown(Shutdown),
 }
 

@@ -23,7 +23,10 @@ use tree::Change;
 use crate::cluster::monotonic;
 
 const ARGUMENT: &str = "--keep-one-command";
-pub(crate) const STOP: &[u8] = b"stop\n";
+/// Orders: SIGTERM alone, SIGKILL after the grace, and SIGKILL now.
+pub(crate) const ASK: &str = "ask";
+pub(crate) const STOP: &str = "stop";
+pub(crate) const KILL: &str = "kill";
 
 /// With the node gone its slot counts as free, so there is time for little more than to disconnect.
 const GRACE_WITHOUT_NODE: Duration = Duration::from_millis(300);
@@ -66,7 +69,8 @@ pub(crate) enum Exit {
 
 enum Happening {
     Tree(Change),
-    StopAsked,
+    /// With how long the processes have.
+    StopAsked(Option<Duration>),
     Renewed(Duration),
     NodeGone,
 }
@@ -121,8 +125,11 @@ fn keep() -> io::Result<()> {
     let reaper = thread::Builder::new()
         .spawn(move || tree::reap(leader, |change| drop(tell_of_tree.send(Happening::Tree(change)))));
     let listener = thread::Builder::new().spawn(move || {
-        let read = |line: String| {
-            line.parse().map(Duration::from_micros).map_or(Happening::StopAsked, Happening::Renewed)
+        let read = |line: String| match (&*line, line.parse()) {
+            (_, Ok(until)) => Happening::Renewed(Duration::from_micros(until)),
+            (ASK, _) => Happening::StopAsked(None),
+            (KILL, _) => Happening::StopAsked(Some(Duration::ZERO)),
+            _ => Happening::StopAsked(Some(grace)),
         };
         lines.map_while(Result::ok).for_each(|line| drop(tell.send(read(line))));
         drop(tell.send(Happening::NodeGone));
@@ -143,13 +150,13 @@ fn watch(
     happenings: &mpsc::Receiver<Happening>,
 ) -> Exit {
     let mut exit = Exit::Stopped;
-    let mut kill_at: Option<Duration> = None;
+    let (mut is_asked, mut kill_at) = (false, None::<Duration>);
     loop {
         let patience =
             kill_at.into_iter().chain(lease).min().map_or(Duration::MAX, |at| at.saturating_sub(monotonic()));
         let allowed = match happenings.recv_timeout(patience) {
             Ok(Happening::Tree(Change::LeaderEnded(ended))) => {
-                exit = if kill_at.is_none() { ended } else { Exit::Stopped };
+                exit = if !is_asked && kill_at.is_none() { ended } else { Exit::Stopped };
                 continue;
             }
             Ok(Happening::Renewed(until)) => {
@@ -157,8 +164,9 @@ fn watch(
                 continue;
             }
             Ok(Happening::Tree(Change::Empty)) | Err(mpsc::RecvTimeoutError::Disconnected) => return exit,
-            Ok(Happening::Tree(Change::Leftovers) | Happening::StopAsked) => grace,
-            Ok(Happening::NodeGone) => grace.min(GRACE_WITHOUT_NODE),
+            Ok(Happening::StopAsked(allowed)) => allowed,
+            Ok(Happening::Tree(Change::Leftovers)) => Some(grace),
+            Ok(Happening::NodeGone) => Some(grace.min(GRACE_WITHOUT_NODE)),
             Err(mpsc::RecvTimeoutError::Timeout) => {
                 // Again and again, since a process may fork between being listed and being killed.
                 tree::signal(leader, Signal::SIGKILL);
@@ -166,9 +174,9 @@ fn watch(
                 continue;
             }
         };
-        if kill_at.is_none() {
+        if !std::mem::replace(&mut is_asked, true) {
             tree::signal(leader, Signal::SIGTERM);
         }
-        kill_at = kill_at.into_iter().chain([monotonic() + allowed]).min();
+        kill_at = kill_at.into_iter().chain(allowed.map(|allowed| monotonic() + allowed)).min();
     }
 }

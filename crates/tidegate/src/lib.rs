@@ -21,7 +21,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `builder`, `node`, `data` | Starting and stopping a node |
-//! | `handle` | All that a caller can ask of one |
+//! | `handle`, `views`, `events` | All that a caller can ask of one, and is told |
+//! | [`guard`] | Admitting live requests, with a node or without; the tower layer |
 //! | [`api`] | The requests and views that the library, the server and the CLI share |
 //! | `inbox`, `engine` | The queue of inputs, and the thread that takes turns on them |
 //! | `cluster`, `client` | Heartbeats among nodes on PostgreSQL, and submitting without being one |
@@ -35,20 +36,24 @@ mod cluster;
 mod data;
 mod engine;
 mod error;
+mod events;
 mod execute;
+pub mod guard;
 mod handle;
 mod inbox;
 pub mod keeper;
 mod node;
+mod views;
 
 pub use builder::Builder;
 pub use client::{Client, restore};
 pub use error::Error;
 pub use execute::{Attempt, Failure};
-pub use handle::{Handle, LogReader, MAX_BATCH, token_hash};
+pub use handle::{EventReader, Handle, LogReader, MAX_BATCH, Routing, token_hash};
 pub use node::Node;
 pub use tidegate_core::{
-    Action, Counts, Credential, Outcome, Reason, ReasonCode, Refusal, Role, RunId, RunState, Submission,
+    Action, Blocked, Cause, Counts, Credential, Event, Outcome, Reason, ReasonCode, Refusal, Role, RunId,
+    RunState, Submission, Versioned,
 };
 pub use tidegate_defs as defs;
 pub use tidegate_defs::{Json, Name, Sources, Target, Time};
@@ -58,6 +63,11 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
     tokio::task::spawn_blocking(work)
         .await
         .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, Error> {
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map_err(|error| Error::Setup(format!("can't start a thread: {error}")))
 }
 
 /// Bytes from the operating system's generator.

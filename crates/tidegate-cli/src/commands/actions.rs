@@ -1,9 +1,9 @@
-//! `cancel`, `hold`, `release`, `replay`, `discard`, `pause` and `resume`.
+//! `cancel`, `hold`, `release`, `replay` and `discard`.
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use tidegate::api::{Changed, JobView, Selection};
-use tidegate::{Action, MAX_BATCH, RunId, RunState, Target};
+use tidegate::{Action, MAX_BATCH, RunId, RunState};
 
 use super::{Options, word};
 use crate::client::Client;
@@ -91,20 +91,5 @@ impl Runs {
         let states = self.state.as_ref().map_or(action.usual_states(), std::slice::from_ref);
         let matching: u64 = states.iter().map(|state| *counts.of(*state)).sum();
         Some(self.limit.map_or(matching, |limit| matching.min(limit as u64)))
-    }
-}
-
-#[derive(Args)]
-pub struct Switch {
-    /// job/NAME, gate/NAME or node/NAME
-    target: Target,
-}
-
-impl Switch {
-    pub async fn turn(self, verb: &str, options: &Options) -> Result<()> {
-        let (client, Target { kind, name }) = (options.client()?, &self.target);
-        let request = client.request(reqwest::Method::POST, &[&format!("{kind}s"), name, verb]);
-        let view: serde_json::Value = client.call(request).await?;
-        options.report(&view, |_| say(format_args!("{} is {verb}d.", self.target)))
     }
 }

@@ -52,13 +52,12 @@ impl Check {
         }
         let checked = checked?;
         warn(&checked.warnings);
-        let Definitions { jobs, gates, .. } = &checked.definitions;
-        say(format_args!(
-            "{} is valid: {}, {}",
-            self.file.display(),
-            count(jobs.len(), "job"),
-            count(gates.len(), "gate")
-        ))
+        let Definitions { jobs, gates, routes, sources, .. } = &checked.definitions;
+        let others =
+            [(routes.len(), "route"), (sources.len(), "source")].into_iter().filter(|(some, _)| *some > 0);
+        let all = [(jobs.len(), "job"), (gates.len(), "gate")].into_iter().chain(others);
+        let counts: Vec<String> = all.map(|(some, noun)| count(some, noun)).collect();
+        say(format_args!("{} is valid: {}", self.file.display(), counts.join(", ")))
     }
 }
 
@@ -67,7 +66,7 @@ pub struct Apply {
     /// A TOML file, or a folder of them
     #[arg(default_value = "tidegate.toml")]
     file: PathBuf,
-    /// Remove the jobs, gates and settings that it doesn't define
+    /// Remove all that it doesn't define
     #[arg(long)]
     prune: bool,
     /// Only show what would change

@@ -1,5 +1,7 @@
 //! `serve`.
 
+mod routes;
+
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -8,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use routes::Routes;
 use tidegate::defs::parse_duration;
 use tidegate::{Builder, Node, Sources};
 use tokio::net::TcpListener;
@@ -19,6 +22,8 @@ use crate::client::variable;
 use crate::data::DataFolder;
 
 const SHORTEST_ADMIN_TOKEN: usize = 8;
+/// A WebSocket or an event stream never ends by itself.
+const WAIT_FOR_REQUESTS: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Serve {
@@ -30,6 +35,9 @@ pub struct Serve {
     /// The API's address; port 0 picks a free one
     #[arg(long, env = "TIDEGATE_LISTEN", default_value = "127.0.0.1:7420", value_name = "ADDR")]
     listen: String,
+    /// The address for routes [default: 127.0.0.1:7421, once there is a route]
+    #[arg(long, env = "TIDEGATE_ROUTES_LISTEN", value_name = "ADDR")]
+    routes_listen: Option<String>,
     /// This node's name [default: the host's]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -80,11 +88,27 @@ impl Serve {
         let listener = TcpListener::bind(&self.listen)
             .await
             .with_context(|| format!("can't listen on {}", self.listen))?;
+        let for_routes = match &self.routes_listen {
+            Some(address) => Some(routes::bind(address).await?),
+            None => None,
+        };
         let node = builder.start().await?;
 
         let data = DataFolder(options.data.clone());
         let token = given_token.map_or_else(|| data.token_or_new(), Ok)?;
         let url = url_of(listener.local_addr()?);
+        // A node that picks a free port for the API is one of several on its machine.
+        let usual = if self.listen.ends_with(":0") { "127.0.0.1:0" } else { "127.0.0.1:7421" };
+        let routes =
+            match Routes::start(for_routes, usual.into(), node.handle(), DataFolder(options.data.clone()))
+                .await
+            {
+                Ok(routes) => routes,
+                Err(error) => {
+                    node.shutdown().await;
+                    return Err(error);
+                }
+            };
         data.set_url(&url)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let router = tidegate_server::router(node.handle(), &token);
@@ -98,7 +122,7 @@ impl Serve {
             () = signals.next() => {}
             () = node.crashed() => bail!("the node has crashed; its runs are safe, and resume when it starts again"),
         }
-        self.wind_down(&node, &mut signals).await;
+        self.wind_down(&node, routes, &mut signals).await;
         node.shutdown().await;
         drop(stop);
         server.await?;
@@ -142,10 +166,16 @@ impl Serve {
         Ok(builder)
     }
 
-    async fn wind_down(&self, node: &Node, signals: &mut Signals) {
-        tracing::info!("shutting down once running attempts end; another signal stops them");
+    /// Routes are served for as long as attempts run, which gives a load balancer time to notice.
+    async fn wind_down(&self, node: &Node, routes: Routes, signals: &mut Signals) {
+        tracing::info!("shutting down once running attempts and requests end; another signal stops them");
+        let drained = async {
+            node.drain().await;
+            let _ =
+                tokio::time::timeout(self.drain_timeout.unwrap_or(WAIT_FOR_REQUESTS), routes.drain()).await;
+        };
         tokio::select! {
-            () = node.drain() => return,
+            () = drained => return,
             () = signals.next() => {}
             () = tokio::time::sleep(self.drain_timeout.unwrap_or(Duration::MAX)) => {}
         }

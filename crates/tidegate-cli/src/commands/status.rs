@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tidegate::Counts;
-use tidegate::api::{Domains, GateView, JobView, NodeView, Status};
+use tidegate::api::{Domains, GateView, JobView, Limit, NodeView, Status};
 use tidegate::defs::show_duration;
 
 use super::Options;
-use crate::output::{or_blank, relative, say, table};
+use crate::output::{count, or_blank, relative, say, table};
 
 #[derive(clap::Args)]
 pub struct Show {
@@ -52,7 +52,7 @@ fn node_row(node: &NodeView) -> [String; 6] {
     ]
 }
 
-fn show(Status { version, definitions_version, nodes, jobs, gates }: &Status) -> Result<()> {
+fn show(Status { version, definitions_version, nodes, jobs, gates, routes, sources }: &Status) -> Result<()> {
     say(format_args!("Tidegate {version}, definitions version {definitions_version}\n"))?;
     table(["NODE", "STATE", "SLOTS", "STARTED", "LABELS", "NOTES"], nodes.iter().map(node_row))?;
     if !jobs.is_empty() {
@@ -64,11 +64,72 @@ fn show(Status { version, definitions_version, nodes, jobs, gates }: &Status) ->
     if !gates.is_empty() {
         say("")?;
         let rows = gates.iter().map(|gate| {
-            [gate.name.clone(), gate.in_flight.to_string(), gate.waiting.to_string(), notes(gate).join(", ")]
+            let waiting = (gate.waiting + gate.queued).to_string();
+            [gate.name.clone(), gate.in_flight.to_string(), waiting, average(gate), notes(gate).join(", ")]
         });
-        table(["GATE", "IN USE", "WAITING", "NOTES"], rows)?;
+        table(["GATE", "IN USE", "WAITING", "AVERAGE", "NOTES"], rows)?;
+    }
+    if !routes.is_empty() {
+        say("")?;
+        let rows = routes.iter().map(|route| {
+            let (gate, place) =
+                (&route.gate, or_blank(route.host.as_ref()) + route.path.as_deref().unwrap_or("(layer)"));
+            let notes: Vec<String> = notes(gate)
+                .into_iter()
+                .chain(route.gates.iter().map(|gate| format!("gate/{gate}")))
+                .collect();
+            [
+                gate.name.clone(),
+                place,
+                gate.in_flight.to_string(),
+                gate.queued.to_string(),
+                average(gate),
+                notes.join(", "),
+            ]
+        });
+        table(["ROUTE", "PATH", "IN USE", "WAITING", "AVERAGE", "NOTES"], rows)?;
+    }
+    if !sources.is_empty() {
+        say("")?;
+        let rows = sources.iter().map(|source| {
+            let paused = or_blank(source.paused.as_ref().map(|pause| format!("PAUSED by {}", pause.by)));
+            [
+                source.name.clone(),
+                source.job.clone(),
+                source.events.join(", "),
+                source.behind.to_string(),
+                paused,
+            ]
+        });
+        table(["SOURCE", "JOB", "EVENTS", "BEHIND", "NOTES"], rows)?;
+    }
+    let all = jobs.iter().map(|job| ("job", &job.gate)).chain(gates.iter().map(|gate| ("gate", gate)));
+    for (kind, gate) in all.chain(routes.iter().map(|route| ("route", &route.gate))) {
+        gate.blocked.iter().try_for_each(|blocked| {
+            say(format_args!("\n{kind}/{} is blocked: {}", gate.name, blocked.message))
+        })?;
     }
     Ok(())
+}
+
+fn average(gate: &GateView) -> String {
+    or_blank(
+        (gate.average_ms > 0.0).then(|| show_duration(Duration::from_secs_f64(gate.average_ms / 1000.0))),
+    )
+}
+
+/// `view` is of a gate or a route, or of a job, which has its gate inside.
+pub(super) fn show_limits(view: &serde_json::Value) -> Result<()> {
+    let gate: GateView = serde_json::from_value(view.get("gate").unwrap_or(view).clone())?;
+    let rows = gate.limits.iter().map(|limit| [limit.key.clone(), limit.value.clone(), origin(limit)]);
+    if gate.limits.is_empty() { say("No limits.") } else { table(["KEY", "VALUE", "ORIGIN"], rows) }
+}
+
+fn origin(limit: &Limit) -> String {
+    match limit.by.as_ref().zip(limit.until) {
+        Some((by, until)) => format!("limit by {by}, ends {}", relative(until)),
+        None => limit.origin.clone(),
+    }
 }
 
 fn job_row(job: &JobView) -> [String; 9] {
@@ -101,10 +162,15 @@ fn job_row(job: &JobView) -> [String; 9] {
 fn notes(gate: &GateView) -> Vec<String> {
     let paused = gate.paused.as_ref().map(|pause| format!("PAUSED by {}", pause.by));
     let closed = gate.closed_until.map(|until| format!("deferred, opens {}", relative(until)));
-    let limits = gate.limits.iter().filter_map(|limit| match (&*limit.key, &*limit.value) {
-        ("on_failure", "block") => None,
-        (key, "true") => Some(key.into()),
-        (key, value) => Some(format!("{key}={value}")),
+    let blocked = gate.blocked.as_ref().map(|blocked| format!("BLOCKED by {}", blocked.cause));
+    let keys = (gate.blocked_keys > 0).then(|| format!("{} BLOCKED", count(gate.blocked_keys, "key")));
+    let limits = gate.limits.iter().map(|limit| {
+        let setting = match (&*limit.key, &*limit.value) {
+            (key, "true") => key.into(),
+            (key @ ("breaker" | "key_breaker"), value) if value != "off" => key.into(),
+            (key, value) => format!("{key}={value}"),
+        };
+        if limit.origin == "definitions" { setting } else { format!("{setting} ({})", origin(limit)) }
     });
-    paused.into_iter().chain(closed).chain(limits).collect()
+    paused.into_iter().chain(blocked).chain(keys).chain(closed).chain(limits).collect()
 }

@@ -19,7 +19,7 @@ fn roles_for(method: &str, path: &str) -> &'static str {
             "admin"
         }
         ("POST", "/v1/runs" | "/v1/runs/batch") => "submitter operator admin",
-        ("POST", _) => "operator admin",
+        ("POST" | "PUT" | "PATCH" | "DELETE", _) => "operator admin",
         _ if path.starts_with("/v1/runs") || path == "/v1/jobs/{name}" => "viewer submitter operator admin",
         _ => "viewer operator admin",
     }
@@ -38,7 +38,7 @@ fn every_described_call_admits_exactly_its_roles() {
             .replace("{id}", "1")
             .replace("{name}", "a")
             .replace("{action}", "hold")
-            .replace("{switch}", "resume");
+            .replace("{kind}", "jobs");
         for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
             let is_admitted = |token: &str| {
                 ![401, 403].contains(&server.raw(token, &method, &filled, "").status().as_u16())
@@ -50,7 +50,7 @@ fn every_described_call_admits_exactly_its_roles() {
             checked += 1;
         }
     }
-    assert!(checked >= 24);
+    assert!(checked >= 38);
     let text = description.to_string();
     for name in text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()) {
         assert!(description["components"]["schemas"][name].is_object(), "{name} is not described");

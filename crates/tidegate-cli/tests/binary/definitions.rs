@@ -75,7 +75,7 @@ fn an_empty_file_removes_nothing() {
     server.write("empty.toml", "");
     has(
         server.cli_error(&["serve", "empty.toml"]),
-        "the definitions have no jobs, and the store's have some",
+        "the definitions have no jobs or routes, and the store's have some",
     );
 }
 

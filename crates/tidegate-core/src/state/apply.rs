@@ -2,7 +2,7 @@
 //! that loads.
 
 use super::{State, Status};
-use crate::{Fact, Phase, Progress, RunId};
+use crate::{Fact, Phase, Progress, RunId, Urgency};
 
 impl State {
     pub(crate) fn apply(&mut self, fact: &Fact) {
@@ -16,6 +16,20 @@ impl State {
                     if let Some(attempt) = self.attempts.get_mut(run) {
                         attempt.renewed = self.now.steady;
                     }
+                }
+            }
+            Fact::Sampled(run, sample) => self.take_sample(*run, *sample),
+            Fact::Cleared(target) => {
+                let gate = self.catalog.intern_gate(target);
+                self.catalog[gate].health.clear_all(self.now.steady);
+                self.touch(gate);
+            }
+            Fact::Forced(target) => {
+                let gate = self.catalog.intern_gate(target);
+                self.catalog[gate].cut_at = self.now.steady;
+                self.touch(gate);
+                for run in self.attempts_under(target).collect::<Vec<_>>() {
+                    self.tell_to_stop(run, Urgency::Force);
                 }
             }
             Fact::Updated { run, progress, .. } => self.update(*run, *progress),
@@ -39,8 +53,8 @@ impl State {
         let running = ticket.status == Status::Running && progress.attempts == ticket.attempts;
         if !running {
             self.end_attempt(run);
-        } else if progress.phase == Phase::Cancelling {
-            self.ask_to_stop(run);
+        } else {
+            self.enter_phase(run, progress.phase);
         }
         self.set_ticket(run, ticket.with_progress(progress, running, self.now.wall));
     }

@@ -1,6 +1,6 @@
 //! Every job and gate that the node has heard of, defined or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -10,8 +10,11 @@ use strum::EnumCount;
 use tidegate_defs::{Job, Key, Limits, Name, Rate, Target};
 
 use super::Status;
+use super::health::Health;
+use super::routed::Routed;
 use crate::ids::{GateId, JobId};
-use crate::{Bucket, Cursor, Measure, Pause, Steady};
+use crate::share::UNITS;
+use crate::{Bucket, Cursor, Measure, Pause, Steady, TemporaryLimit};
 
 pub(crate) type GateList = SmallVec<[GateId; 4]>;
 
@@ -21,6 +24,7 @@ pub(crate) struct JobEntry {
     pub(crate) definition: Option<Arc<Job>>,
     /// Its own gate first, then the shared ones.
     pub(crate) gates: GateList,
+    pub(crate) has_breakers: bool,
     pub(crate) counts: [u64; Status::COUNT],
     pub(crate) cursors: BTreeMap<String, Cursor>,
 }
@@ -49,6 +53,16 @@ pub(crate) struct GateEntry {
     pub(crate) closed_keys: HashMap<Key, Steady>,
     pub(crate) buckets: HashMap<Measure, Bucket>,
     pub(crate) reserved: Option<Reserved>,
+    pub(crate) policy: Option<Name>,
+    /// By the key that each tightens.
+    pub(crate) temporary: BTreeMap<Name, TemporaryLimit>,
+    pub(crate) health: Health,
+    /// For a shared gate: some job passes it.
+    pub(crate) has_jobs: bool,
+    /// Absent unless requests pass it, or have.
+    pub(crate) routed: Option<Box<Routed>>,
+    /// When an operator last ended all that was in flight.
+    pub(crate) cut_at: Steady,
 }
 
 /// A slot that this node leaves to a run that ranks higher, and that only another node can take.
@@ -60,11 +74,16 @@ pub(crate) struct Reserved {
 }
 
 impl GateEntry {
-    /// The rate and burst that apply to a measure.
+    /// The rate and burst that runs have of a measure.
     pub(crate) fn rate(&self, measure: &Measure) -> Option<(Rate, u32)> {
         let limits = &self.limits;
         match measure {
-            Measure::Starts => limits.rate.map(|rate| (rate, limits.burst_of(rate))),
+            Measure::Starts => limits.rate.map(|rate| {
+                let whole = limits.burst_of(rate);
+                let (held, claimed) =
+                    self.routed.as_ref().map_or((0, 0), |routed| (routed.held[UNITS], routed.claimed[UNITS]));
+                (rate.part(whole.saturating_sub(held), whole), whole.saturating_sub(claimed))
+            }),
             Measure::KeyStarts(_) => limits.key_rate.map(|rate| (rate, limits.burst_of(rate))),
             Measure::Cost => limits.cost_rate.map(|rate| (rate, limits.cost_burst_of(rate))),
         }
@@ -106,6 +125,8 @@ pub(crate) fn counts_keys(limits: &Limits) -> bool {
 pub(crate) struct Catalog {
     pub(crate) jobs: Vec<JobEntry>,
     pub(crate) gates: Vec<GateEntry>,
+    /// Those with `notify_rate` or `reopen_at`.
+    pub(crate) watched: BTreeSet<GateId>,
     job_ids: HashMap<Name, JobId>,
     gate_ids: HashMap<Target, GateId>,
 }
@@ -130,6 +151,7 @@ impl Catalog {
                 name: name.clone(),
                 definition: None,
                 gates: GateList::from_slice(&[own]),
+                has_breakers: false,
                 counts: Default::default(),
                 cursors: BTreeMap::new(),
             });
@@ -152,6 +174,12 @@ impl Catalog {
                 closed_keys: HashMap::new(),
                 buckets: HashMap::new(),
                 reserved: None,
+                policy: None,
+                temporary: BTreeMap::new(),
+                health: Health::default(),
+                has_jobs: false,
+                routed: None,
+                cut_at: Steady(0),
             });
             self.gate_ids.insert(target.clone(), id);
             id

@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use tidegate_defs::{Name, Target};
+use std::time::Duration;
+
+use tidegate_defs::{Name, OnTimeout, Target, TargetKind};
 
 use super::catalog::{GateList, counts_keys};
 use super::{Packed, State, Status};
 use crate::ids::{JobId, KeyId};
 use crate::peers::Load;
 use crate::queues::{FlowId, Scope};
-use crate::{Grant, Linger, Phase, RunId, Steady, Token};
+use crate::{Grant, Linger, Phase, RunId, Sample, Steady, Token, Urgency};
+
+/// How long a handler has, once it has been forced, before it counts as stuck.
+const TIME_TO_END: Duration = Duration::from_secs(2);
 
 /// One slot in each of some gates.
 #[derive(Debug, Clone)]
@@ -25,8 +30,13 @@ pub(crate) struct Attempt {
     pub(crate) grant: Arc<Grant>,
     pub(crate) hold: Hold,
     pub(crate) renewed: Steady,
-    /// When this node learned of a cancel.
+    /// When this node learned of a cancel, and of a `stop --force`.
     pub(crate) cancelled: Option<Steady>,
+    pub(crate) forced: Option<Steady>,
+    /// Its holder has been asked to stop.
+    pub(crate) is_asked: bool,
+    /// Its timeout would be news.
+    pub(crate) is_unremarked: bool,
     alarm: Option<Steady>,
 }
 
@@ -41,9 +51,22 @@ impl Attempt {
         self.grant.terms.timeout.map(|timeout| self.grant.started.steady + timeout)
     }
 
-    /// From when its holder is told to stop.
+    /// From when its holder has `stop_grace` to stop.
     pub(crate) fn stop_at(&self) -> Option<Steady> {
-        self.timeout_at().into_iter().chain(self.cancelled).min()
+        let timeout = self.timeout_at().filter(|_| self.grant.terms.on_timeout != OnTimeout::Notify);
+        timeout.into_iter().chain(self.cancelled).min()
+    }
+
+    /// When a handler that is still running is reason to restart its node.
+    pub(crate) fn stuck_at(&self) -> Option<Steady> {
+        let terms = &self.grant.terms;
+        let timeout = self.timeout_at().filter(|_| terms.on_timeout == OnTimeout::Restart);
+        timeout
+            .map(|at| at + terms.stop_grace)
+            .into_iter()
+            .chain(self.forced)
+            .min()
+            .map(|at| at + TIME_TO_END)
     }
 
     pub(crate) fn lease_end(&self, listening_since: Steady) -> Option<Steady> {
@@ -51,8 +74,8 @@ impl Attempt {
     }
 
     /// A worker can't be told to stop while nobody listens, so its grace starts no earlier.
-    pub(crate) fn forced_at(&self, listening_since: Steady) -> Option<Steady> {
-        self.stop_at().map(|asked| asked.max(listening_since) + self.grant.terms.stop_grace)
+    pub(crate) fn given_up_at(&self, listening_since: Steady) -> Option<Steady> {
+        self.forced.or(self.stop_at().map(|asked| asked.max(listening_since) + self.grant.terms.stop_grace))
     }
 }
 
@@ -73,19 +96,44 @@ impl State {
             }
         }
         let (renewed, grant) = (self.now.steady, grant.clone());
-        let is_remote = grant.worker.is_some();
-        let attempt = Attempt { token, grant, hold, renewed, cancelled: None, alarm: None };
+        let (is_timed, began) =
+            (grant.worker.is_some() || grant.terms.timeout.is_some(), grant.started.steady);
+        if self.catalog[ticket.job].has_breakers {
+            let limits = hold.gates.iter().map(|gate| &self.catalog[*gate].limits);
+            let times = limits
+                .flat_map(|limits| [limits.breaker, limits.key_breaker])
+                .filter_map(|each| each?.average_time);
+            times.min().inspect(|time| self.watch_by(began + *time));
+        }
+        let (cancelled, forced, alarm) = (None, None, None);
+        let attempt = Attempt {
+            token,
+            grant,
+            hold,
+            renewed,
+            cancelled,
+            forced,
+            is_asked: false,
+            is_unremarked: true,
+            alarm,
+        };
         self.attempts.get_or_insert_with(token.run, || attempt);
-        if ticket.phase == Phase::Cancelling {
-            self.ask_to_stop(token.run);
-        } else if is_remote {
-            self.arm_lease(token.run);
+        if is_timed || ticket.phase != Phase::Open {
+            self.enter_phase(token.run, ticket.phase);
         }
     }
 
     pub(super) fn end_attempt(&mut self, run: RunId) {
         let Some(Attempt { grant, hold, alarm, .. }) = self.attempts.remove(&run) else { return };
         self.release_hold(&hold, false);
+        // For the average that a gate shows. One with a breaker has been told how the attempt went.
+        let sample = Sample::new(self.now.steady.since(grant.started.steady), false);
+        for id in &hold.gates {
+            let gate = &mut self.catalog[*id];
+            if gate.limits.breaker.is_none() {
+                gate.health.window.push(sample, grant.started.steady, None);
+            }
+        }
         alarm.inspect(|at| self.alarms.leases.unset(*at, run));
         let open = self.open_turns.get_mut(&grant.turn).expect("an attempt keeps its turn open");
         *open -= 1;
@@ -133,23 +181,48 @@ impl State {
         }
     }
 
-    pub(super) fn ask_to_stop(&mut self, run: RunId) {
+    /// The runs that have an attempt in flight through a gate, or in a node.
+    pub(crate) fn attempts_under(&self, target: &Target) -> impl Iterator<Item = RunId> {
+        let gate = self.catalog.find_gate(target);
+        let is_under = move |attempt: &Attempt| match target.kind {
+            TargetKind::Node => attempt.grant.worker.is_none() && attempt.grant.node_name == target.name,
+            _ => gate.is_some_and(|gate| attempt.hold.gates.contains(&gate)),
+        };
+        self.attempts.iter().filter(move |(_, attempt)| is_under(attempt)).map(|(run, _)| *run)
+    }
+
+    /// What the phase of its run means to an attempt in flight.
+    pub(super) fn enter_phase(&mut self, run: RunId, phase: Phase) {
         let Some(attempt) = self.attempts.get_mut(&run) else { return };
-        attempt.cancelled.get_or_insert(self.now.steady);
-        self.outbox.stops.push(attempt.token);
+        attempt.is_unremarked &= !matches!(phase, Phase::Overdue | Phase::Cancelling);
+        match phase {
+            Phase::Cancelling => {
+                attempt.cancelled.get_or_insert(self.now.steady);
+                self.tell_to_stop(run, Urgency::Insist);
+            }
+            Phase::Overdue if attempt.stop_at().is_some() => self.tell_to_stop(run, Urgency::Insist),
+            Phase::Stopping => self.tell_to_stop(run, Urgency::Ask),
+            _ => self.arm_lease(run),
+        }
+    }
+
+    pub(super) fn tell_to_stop(&mut self, run: RunId, urgency: Urgency) {
+        let Some(attempt) = self.attempts.get_mut(&run) else { return };
+        attempt.is_asked = true;
+        attempt.forced = attempt.forced.or((urgency == Urgency::Force).then_some(self.now.steady));
+        self.outbox.stops.push((attempt.token, urgency));
         self.arm_lease(run);
     }
 
-    /// Sets the alarm of a remote attempt to the next time that something could end or stop it.
+    /// Sets an attempt's alarm to the next time that something could end or stop it.
     pub(crate) fn arm_lease(&mut self, run: RunId) {
-        let Some(attempt) = self.attempts.get_mut(&run).filter(|attempt| attempt.grant.worker.is_some())
-        else {
-            return;
+        let Some(attempt) = self.attempts.get_mut(&run) else { return };
+        let ends = match attempt.grant.worker {
+            Some(_) => [attempt.lease_end(self.listening_since), attempt.given_up_at(self.listening_since)],
+            None => [attempt.stuck_at().filter(|_| attempt.grant.node == self.host.own.capacity.node), None],
         };
-        let timeout = attempt.timeout_at().filter(|at| *at > self.now.steady);
-        let times =
-            [attempt.lease_end(self.listening_since), timeout, attempt.forced_at(self.listening_since)];
-        let next = times.into_iter().flatten().min();
+        let next =
+            ends.into_iter().flatten().chain(attempt.timeout_at().filter(|_| attempt.is_unremarked)).min();
         std::mem::replace(&mut attempt.alarm, next).inspect(|at| self.alarms.leases.unset(*at, run));
         next.inspect(|at| self.alarms.leases.set(*at, run));
     }
@@ -195,6 +268,7 @@ impl State {
             if counts_keys(&gate.limits) {
                 self.change_key_use(id, key, |used| used.in_use += 1);
             }
+            self.touch(id);
         }
         Hold { job, key, gates }
     }
@@ -211,6 +285,7 @@ impl State {
                 self.change_key_use(id, hold.key, |used| used.in_use -= 1);
                 self.queues.wake_key(id, hold.key);
             }
+            self.touch(id);
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{TargetKind, Time};
+use tidegate_defs::{Key, Name, Target, TargetKind, Time};
 
 use super::State;
+use super::health::KEY_MEMORY;
 use crate::ids::JobId;
 use crate::queues::Scope;
-use crate::{Record, RecordId, Steady};
+use crate::{Record, RecordId, Steady, Trip};
 
 /// Keeps a bucket in steady use from being deleted and made again between its starts.
 const KEEP_EMPTY_BUCKET: Duration = Duration::from_secs(60);
@@ -19,7 +20,9 @@ impl State {
                 self.catalog.gate_mut(&meter.target).buckets.insert(meter.measure.clone(), *bucket).is_none()
             }
             Record::Closure(target, None, until) => {
-                self.catalog.gate_mut(target).closed_until.replace(*until).is_none()
+                let gate = self.catalog.intern_gate(target);
+                self.touch(gate);
+                self.catalog[gate].closed_until.replace(*until).is_none()
             }
             Record::Closure(target, Some(key), until) => {
                 self.catalog.gate_mut(target).closed_keys.insert(key.clone(), *until).is_none()
@@ -31,7 +34,9 @@ impl State {
             Record::Recovery(pending) => return self.recovery = Some(pending.clone()),
             Record::Definitions(definitions) => return self.define(definitions.clone()),
             Record::Pause(target, pause) => {
-                self.catalog.gate_mut(target).pause = Some(pause.clone());
+                let gate = self.catalog.intern_gate(target);
+                self.catalog[gate].pause = Some(pause.clone());
+                self.touch(gate);
                 return self.queues.wake(Scope::CommandSlots);
             }
             Record::Cursor(job, schedule, cursor) => {
@@ -42,13 +47,63 @@ impl State {
             Record::Credential(credential) => {
                 return drop(self.credentials.insert(credential.id.clone(), credential.clone()));
             }
+            Record::Trip(target, key, trip) => self.set_trip(target, key.as_ref(), Some(trip)).is_none(),
+            Record::Above(target) => {
+                !std::mem::replace(&mut self.catalog.gate_mut(target).health.is_above, true)
+            }
+            Record::Share(target, node, share) => return self.set_share(target, *node, Some(share)),
+            Record::Policy(name, policy) => {
+                self.policies.insert(name.clone(), policy.clone());
+                let gates =
+                    self.attached_to(name).filter_map(|target| self.catalog.find_gate(target)).collect();
+                return self.relimit(gates);
+            }
+            Record::Attachment(target, name) => return self.attach(target, Some(name)),
+            Record::Limit(target, key, limit) => {
+                let gate = self.catalog.intern_gate(target);
+                self.catalog[gate].temporary.insert(key.clone(), limit.clone());
+                self.relimit(vec![gate]);
+                true
+            }
+            Record::LastEvent(id) => return self.last_event = *id,
+            Record::Feed(source, id) => {
+                self.feeds.insert(source.clone(), *id);
+                false
+            }
         };
         // One alarm serves all of a record's updates: when it rings early it is set again.
-        if let Some(id) = is_new.then(|| record.id())
-            && let Some(end) = self.end_of(&id)
-        {
-            self.alarms.records.set(end, id);
+        if is_new {
+            self.arm_record(record.id());
         }
+    }
+
+    pub(super) fn arm_record(&mut self, id: RecordId) {
+        self.end_of(&id).into_iter().for_each(|end| self.alarms.records.set(end, id.clone()));
+    }
+
+    fn attach(&mut self, target: &Target, policy: Option<&Name>) {
+        let gate = self.catalog.intern_gate(target);
+        self.catalog[gate].policy = policy.cloned();
+        self.relimit(vec![gate]);
+    }
+
+    /// Gives the trip that it replaces.
+    fn set_trip(&mut self, target: &Target, key: Option<&Key>, trip: Option<&Trip>) -> Option<Trip> {
+        let gate = self.catalog.intern_gate(target);
+        let health = &mut self.catalog[gate].health;
+        let before = match (key, trip) {
+            (None, _) => std::mem::replace(&mut health.trip, trip.cloned()),
+            (Some(key), Some(trip)) => health.key_trips.insert(key.clone(), trip.clone()),
+            (Some(key), None) => health.key_trips.remove(key),
+        };
+        if trip.is_none() && before.as_ref().is_some_and(Trip::is_breaker) {
+            health.clear(key, self.now.steady);
+        }
+        match key {
+            Some(key) => self.keys.find(key).into_iter().for_each(|key| self.queues.wake_key(gate, key)),
+            None => self.reopen(gate),
+        }
+        before
     }
 
     pub(super) fn remove(&mut self, id: &RecordId) {
@@ -62,7 +117,7 @@ impl State {
                 if target.kind == TargetKind::Node {
                     self.queues.wake_takers();
                 }
-                self.queues.wake(Scope::Gate(gate));
+                self.reopen(gate);
                 for schedule in std::mem::take(&mut self.alarms.stalled) {
                     self.alarms.ticks.set(Time::ZERO, schedule);
                 }
@@ -73,7 +128,7 @@ impl State {
             RecordId::Closure(target, None) => {
                 let gate = self.catalog.intern_gate(target);
                 self.catalog[gate].closed_until = None;
-                self.queues.wake(Scope::Gate(gate));
+                self.reopen(gate);
             }
             RecordId::Closure(target, Some(key)) => {
                 let gate = self.catalog.intern_gate(target);
@@ -86,6 +141,18 @@ impl State {
                 self.catalog[job].cursors.remove(schedule);
             }
             RecordId::Credential(id) => drop(self.credentials.remove(id)),
+            RecordId::Trip(target, key) => drop(self.set_trip(target, key.as_ref(), None)),
+            RecordId::Above(target) => self.catalog.gate_mut(target).health.is_above = false,
+            RecordId::Share(target, node) => self.set_share(target, *node, None),
+            RecordId::Policy(name) => drop(self.policies.remove(name)),
+            RecordId::Attachment(target) => self.attach(target, None),
+            RecordId::Limit(target, key) => {
+                let gate = self.catalog.intern_gate(target);
+                self.catalog[gate].temporary.remove(key);
+                self.relimit(vec![gate]);
+            }
+            RecordId::LastEvent => self.last_event = 0,
+            RecordId::Feed(source) => _ = self.feeds.remove(source),
         }
     }
 
@@ -101,11 +168,24 @@ impl State {
             RecordId::Closure(target, None) => gate(target)?.closed_until,
             RecordId::Closure(target, Some(key)) => gate(target)?.closed_keys.get(key).copied(),
             RecordId::Linger(token) => Some(self.lingers.get(token)?.record.until),
-            RecordId::Definitions
-            | RecordId::Recovery
-            | RecordId::Pause(_)
-            | RecordId::Cursor(..)
-            | RecordId::Credential(_) => None,
+            RecordId::Limit(target, key) => Some(gate(target)?.temporary.get(key)?.until),
+            RecordId::Above(target) => gate(target)
+                .filter(|gate| gate.health.is_above && gate.limits.notify_rate.is_none())
+                .map(|_| Steady(0)),
+            RecordId::Trip(target, key) => {
+                let gate = gate(target)?;
+                let trip =
+                    key.as_ref().map_or(gate.health.trip.as_ref(), |key| gate.health.key_trips.get(key))?;
+                match trip.stands(&gate.limits, key.is_some()) {
+                    // A key that never comes back would be kept for ever.
+                    true => trip
+                        .probe_at(&gate.limits, true)
+                        .filter(|_| key.is_some())
+                        .map(|at| at.max(trip.since) + KEY_MEMORY),
+                    false => Some(Steady(0)),
+                }
+            }
+            _ => None,
         }
     }
 

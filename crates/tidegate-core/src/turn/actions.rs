@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use tidegate_defs::{Name, Time};
+use tidegate_defs::{EventKind, Name, Time};
 
 use super::Turn;
 use crate::state::{Packed, Status};
@@ -46,6 +46,16 @@ impl Action {
             Self::Hold => state == RunState::Held,
             Self::Release => !state.is_final(),
             Self::Replay => false,
+        }
+    }
+
+    fn event(self) -> EventKind {
+        match self {
+            Self::Cancel => EventKind::Cancel,
+            Self::Hold => EventKind::Hold,
+            Self::Release => EventKind::Release,
+            Self::Replay => EventKind::Replay,
+            Self::Discard => EventKind::Discard,
         }
     }
 
@@ -93,10 +103,13 @@ impl Turn<'_> {
             runs.iter().zip(&results).filter(|(_, done)| **done == Ok(true)).map(|(run, _)| run).collect();
         match changed[..] {
             [] => {}
-            [run] => self.audit(action.into(), format!("run/{run}"), user, format!("{action} of run {run}")),
+            [run] => {
+                self.audit(action.event(), format!("run/{run}"), user, format!("{action} of run {run}"));
+                self.events.last_mut().expect("just added").run = Some(*run);
+            }
             [first, .., last] => {
                 let message = format!("{action} of {} runs, from {first} to {last}", changed.len());
-                self.audit(action.into(), "runs".into(), user, message);
+                self.audit(action.event(), "runs", user, message);
             }
         }
         results

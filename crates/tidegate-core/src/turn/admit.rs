@@ -110,6 +110,9 @@ impl Turn<'_> {
         self.charge(ticket);
         let taker = self.state.taker(ticket.job).expect("the check found a taker");
         let job = self.state.catalog[ticket.job].definition.clone().expect("the check found a definition");
+        if self.state.catalog[ticket.job].has_breakers {
+            self.note_probe(ticket, &job.terms);
+        }
         let poll = if let Taker::Poll(poll) = taker { Some(poll) } else { None };
         let grant = grants.entry((ticket.job, taker)).or_insert_with(|| {
             let worker = poll.map(|poll| self.state.host.worker(poll).clone());

@@ -1,8 +1,10 @@
 //! What the passing of time makes due.
 
+use tidegate_defs::EventKind;
+
 use super::{STEPS_PER_TURN, Turn};
 use crate::state::{Packed, Status};
-use crate::{Fact, RunId, RunState};
+use crate::{Event, Fact, RecordId, RunId, RunState};
 
 impl Turn<'_> {
     pub(super) fn ring_alarms(&mut self) {
@@ -12,12 +14,20 @@ impl Turn<'_> {
                 break;
             }
         }
+        if self.state.alarms.watch.is_some_and(|at| at <= self.now().steady) {
+            self.record_findings();
+        }
     }
 
     /// Rings the alarms that change nothing stored, and says whether any of the others is due.
     pub(super) fn ring_own_alarms(&mut self) -> bool {
         (0..STEPS_PER_TURN).take_while(|_| self.ring_own()).count();
-        let (now, alarms) = (self.now(), &self.state.alarms);
+        let now = self.now();
+        if self.state.alarms.watch.is_some_and(|at| at <= now.steady) && !self.state.findings().is_empty() {
+            self.state.watch_by(now.steady);
+            return true;
+        }
+        let alarms = &self.state.alarms;
         [alarms.leases.next(), alarms.records.next()].into_iter().flatten().any(|at| at <= now.steady)
             || [alarms.expiries.next(), alarms.ticks.next()].into_iter().flatten().any(|at| at <= now.wall)
     }
@@ -30,11 +40,27 @@ impl Turn<'_> {
             self.state.alarms.ticks.pop_due(now.wall).map(|(job, index)| self.tick(job, index)),
             self.state.alarms.records.pop_due(now.steady).map(|id| match self.state.end_of(&id) {
                 Some(end) if end > now.steady => self.state.alarms.records.set(end, id),
-                Some(_) => self.decide(Fact::Removed(id)),
+                Some(_) => self.end_record(id),
                 None => {}
             }),
         ];
         rang.iter().any(Option::is_some)
+    }
+
+    fn end_record(&mut self, id: RecordId) {
+        match &id {
+            RecordId::Limit(target, key) => {
+                let message = format!("the limit on {key} of {} has ended", target.in_words());
+                self.events.push(Event::new(EventKind::LimitEnded, target, message));
+            }
+            RecordId::Trip(target, None) => {
+                let gate = self.state.catalog.intern_gate(target);
+                let trip = self.state.catalog[gate].health.trip.clone().expect("it has an end");
+                return self.end_trip(gate, None, &trip, "the rule that blocked it is gone");
+            }
+            _ => {}
+        }
+        self.decide(Fact::Removed(id));
     }
 
     fn ring_own(&mut self) -> bool {
@@ -46,6 +72,11 @@ impl Turn<'_> {
             }),
             state.alarms.flows.pop_due(now.steady).map(|scope| state.queues.wake(scope)),
             state.alarms.lanes.pop_due(now.steady).map(|(gate, key)| state.queues.wake_key(gate, key)),
+            state
+                .alarms
+                .sources
+                .pop_due(now.steady)
+                .map(|source| _ = state.alarms.full_sources.remove(&source)),
         ];
         rang.iter().any(Option::is_some)
     }

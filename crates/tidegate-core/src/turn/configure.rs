@@ -1,12 +1,11 @@
-//! Changes to definitions, pauses and tokens.
+//! Changes to definitions and tokens.
 
 use std::sync::Arc;
 
-use tidegate_defs::{Definitions, Name, Target, TargetKind, Time};
+use tidegate_defs::{Definitions, EventKind, Name};
 
 use super::Turn;
-use crate::state::{Packed, Status};
-use crate::{Credential, Cursor, Fact, Pause, Phase, Progress, Record, RecordId, Refusal, Versioned};
+use crate::{Credential, Cursor, Fact, Record, RecordId, Refusal, Versioned};
 
 const VERSIONS_REMEMBERED: usize = 100;
 
@@ -43,72 +42,33 @@ impl Turn<'_> {
             let new = wanted.into_iter().filter(|id| !job.cursors.contains_key(*id));
             facts.extend(new.map(|id| Fact::Put(Record::Cursor(job.name.clone(), id.clone(), cursor))));
         }
+        let (sources, feeds) = (&self.state.definitions.definitions.sources, &self.state.feeds);
+        let gone = feeds.keys().filter(|name| !sources.contains_key(*name));
+        facts.extend(gone.map(|name| Fact::Removed(RecordId::Feed(name.clone()))));
+        // A new source has missed nothing either, and doesn't hear of the change that made it.
+        let (new, last) = (sources.keys().filter(|name| !feeds.contains_key(*name)), self.state.last_event);
+        facts.extend(
+            new.map(|name| Fact::Put(Record::Feed(name.clone(), last + self.events.len() as u64 + 1))),
+        );
         facts.into_iter().for_each(|fact| self.decide(fact));
-        self.audit("apply", "definitions".into(), user, format!("the definitions are now version {version}"));
-    }
-
-    pub fn pause(&mut self, target: &Target, user: &Name) -> Result<(), Refusal> {
-        if !self.is_paused(target)? {
-            self.decide(Fact::Put(Record::Pause(
-                target.clone(),
-                Pause { by: user.clone(), at: self.now().wall },
-            )));
-            self.audit("pause", target.to_string(), user, format!("{} is paused", target.in_words()));
-        }
-        Ok(())
-    }
-
-    /// Also ends the deferrals that have closed it or its keys.
-    pub fn resume(&mut self, target: &Target, user: &Name) -> Result<(), Refusal> {
-        let is_paused = self.is_paused(target)?;
-        let Some(id) = self.state.catalog.find_gate(target) else { return Ok(()) };
-        let (state, gate) = (&*self.state, &self.state.catalog[id]);
-        let mut keys: Vec<_> =
-            gate.closed_keys.keys().cloned().map(Some).chain(gate.closed_until.map(|_| None)).collect();
-        keys.sort();
-        let mut facts = Vec::new();
-        if !keys.is_empty() {
-            let is_deferred = |ticket: &Packed| {
-                (ticket.phase, ticket.status) == (Phase::Deferred, Status::Retrying)
-                    && state.catalog[ticket.job].gates.contains(&id)
-            };
-            for (run, ticket) in state.tickets.range(0..=u64::MAX).filter(|(_, ticket)| is_deferred(ticket)) {
-                facts.push(Fact::Updated {
-                    run,
-                    progress: Progress { not_before: Time::ZERO, ..ticket.progress() },
-                    ending: None,
-                });
-            }
-        }
-        facts.extend(keys.into_iter().map(|key| Fact::Removed(RecordId::Closure(target.clone(), key))));
-        facts.extend(is_paused.then(|| Fact::Removed(RecordId::Pause(target.clone()))));
-        if !facts.is_empty() {
-            self.audit("resume", target.to_string(), user, format!("{} is resumed", target.in_words()));
-        }
-        facts.into_iter().for_each(|fact| self.decide(fact));
-        Ok(())
-    }
-
-    fn is_paused(&self, target: &Target) -> Result<bool, Refusal> {
-        if target.kind == TargetKind::Node {
-            return Ok(self.state.pause_of(target).is_some());
-        }
-        let used = self.state.gate_use(target);
-        let used =
-            used.ok_or_else(|| Refusal::undefined(target.clone(), &self.state.definitions.definitions))?;
-        Ok(used.pause.is_some())
+        self.audit(
+            EventKind::Apply,
+            "definitions",
+            user,
+            format!("the definitions are now version {version}"),
+        );
     }
 
     pub fn add_credential(&mut self, credential: Credential, user: &Name) {
         let message = format!("{} has a new {} token", credential.user, credential.role);
-        self.audit("token_create", format!("token/{}", credential.id), user, message);
+        self.audit(EventKind::TokenCreate, format!("token/{}", credential.id), user, message);
         self.decide(Fact::Put(Record::Credential(Arc::new(credential))));
     }
 
     pub fn revoke_credential(&mut self, id: &Name, user: &Name) -> Result<(), Refusal> {
         let credential = self.state.credentials.get(id).ok_or_else(|| Refusal::NoSuchToken(id.clone()))?;
         let message = format!("a token of {} is revoked", credential.user);
-        self.audit("token_revoke", format!("token/{id}"), user, message);
+        self.audit(EventKind::TokenRevoke, format!("token/{id}"), user, message);
         self.decide(Fact::Removed(RecordId::Credential(id.clone())));
         Ok(())
     }

@@ -31,7 +31,7 @@ impl Turn<'_> {
         }
     }
 
-    fn fail_unfit(&mut self, job: Name, input: Json, cause: String, user: &Name) {
+    pub(super) fn fail_unfit(&mut self, job: Name, input: Json, cause: String, user: &Name) {
         let run = RunId(self.state.head.last_run + 1);
         self.add(run, Prepared::unchecked(job, input), user);
         let ticket = *self.state.tickets.get(run).expect("just added");

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashSet;
-use tidegate_defs::{Work, show_duration};
+use tidegate_defs::{EventKind, Work, show_duration};
 
 use super::{Start, Turn};
 use crate::state::{Attempt, Status};
 use crate::{
-    Ending, Event, EventKind, Fact, Grant, Linger, NodeId, Outcome, Progress, Record, RecordId, Report,
-    RunId, RunState, State, Token, Verdict,
+    Ending, Event, Fact, Grant, Linger, NodeId, Outcome, Progress, Record, RecordId, Report, RunId, RunState,
+    SHARE_LEASE, State, Token, Urgency, Verdict,
 };
 
 /// After a failover, ids skip at least this far, past any that the old primary gave out.
@@ -24,6 +24,7 @@ impl State {
         self.set_clock(now);
         self.attempts.iter().any(|(_, attempt)| self.is_lost(attempt, &silence))
             || self.recovery.iter().flatten().any(|node| self.is_given_up(*node, &silence))
+            || self.shares_elsewhere().any(|(_, node)| silence(node) >= SHARE_LEASE)
     }
 
     /// Whether the domain waits for this node to `declare` its attempts.
@@ -57,6 +58,7 @@ impl Turn<'_> {
         let ran_there =
             |_: &State, attempt: &Attempt| attempt.grant.worker.is_none() && has_ended(attempt.grant.node);
         self.lose(ran_there, |grant| format!("node {} stopped during the attempt", grant.node_name));
+        self.take_back_shares(&has_ended);
         self.stop_waiting_for(|_, node| has_ended(node));
     }
 
@@ -74,8 +76,9 @@ impl Turn<'_> {
         for lost in nodes.chunk_by(|left, right| left.node == right.node) {
             let (subject, message) = (format!("node/{}", lost[0].node_name), message(&lost[0]));
             let message = format!("{message}, and {} of its attempts are lost", lost.len());
-            self.events.push(Event { kind: EventKind::NodeLost, subject, run: None, user: None, message });
+            self.events.push(Event::new(EventKind::NodeLost, subject, message));
         }
+        self.take_back_shares(|node| silence(node) >= SHARE_LEASE);
         self.stop_waiting_for(|state, node| state.is_given_up(node, &silence));
     }
 
@@ -86,13 +89,9 @@ impl Turn<'_> {
             "the database has failed over or been restored; {} nodes are declaring their attempts",
             nodes.len()
         );
-        self.events.push(Event {
-            kind: EventKind::Failover,
-            subject: "store".into(),
-            run: None,
-            user: None,
-            message,
-        });
+        self.events.push(Event::new(EventKind::Failover, "store", message));
+        // A reader that resumes after an id that the old primary gave out must miss nothing.
+        self.decide(Fact::Put(Record::LastEvent((self.state.last_event / ID_LEAP + 2) * ID_LEAP)));
         self.decide(Fact::Put(Record::Recovery(nodes)));
     }
 
@@ -155,7 +154,7 @@ impl Turn<'_> {
                         ending: None,
                     });
                 } else if ticket.status == Status::Running {
-                    return self.state.outbox.stops.push(*token);
+                    return self.state.outbox.stops.push((*token, Urgency::Insist));
                 }
                 let grant = Grant {
                     is_process: matches!(job.work, Work::Command(_)),
@@ -171,7 +170,7 @@ impl Turn<'_> {
                 if self.state.lingers.get(token).is_none() {
                     self.decide(Fact::Put(Record::Linger(*token, linger)));
                 }
-                self.state.outbox.stops.push(*token);
+                self.state.outbox.stops.push((*token, Urgency::Insist));
             }
         }
     }

@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
-use tidegate_defs::{Backoff, Target, Terms, Time};
+use tidegate_defs::{Backoff, EventKind, Json, OnTimeout, Target, Terms, Time, show_duration};
 
 use super::Turn;
+use super::breakers::Excuse;
 use crate::state::Packed;
 use crate::{
-    Ending, EventKind, Fact, Grant, Linger, Outcome, Phase, Progress, Record, RecordId, Report, RunId,
-    RunState, Steady, Token, Verdict,
+    Ending, Event, Fact, Grant, Linger, Outcome, Phase, Progress, Record, RecordId, Report, RunId, RunState,
+    Steady, Token, Verdict,
 };
 
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(3600);
 /// A deferral uses no attempt, so with no pause it would spin.
 const SHORTEST_DEFERRAL: Duration = Duration::from_millis(10);
 const MAX_MESSAGE_BYTES: usize = 4096;
+const OUTPUT_BYTES_IN_EVENT: usize = 1000;
 
 enum Next {
     Finish(RunState),
@@ -37,9 +39,14 @@ impl Turn<'_> {
             return false;
         };
         let (grant, now) = (attempt.grant.clone(), self.now().steady);
-        let was_told = grant.worker.is_some() && attempt.timeout_at().is_some_and(|at| at <= now);
-        if was_told && report.verdict == Verdict::Retry {
-            report.verdict = Verdict::TimedOut;
+        // A worker reports all that it was told to stop as `retry`.
+        if grant.worker.is_some() && report.verdict == Verdict::Retry {
+            if grant.terms.on_timeout != OnTimeout::Notify && attempt.timeout_at().is_some_and(|at| at <= now)
+            {
+                report.verdict = Verdict::TimedOut;
+            } else if attempt.is_asked {
+                report.verdict = Verdict::Stopped;
+            }
         }
         let lingers_until = report.may_be_running.then(|| now + grant.terms.linger);
         self.end_attempt(report, grant, lingers_until);
@@ -52,10 +59,22 @@ impl Turn<'_> {
         if let Some(until) = lingers_until.filter(|until| *until > self.now().steady) {
             self.linger(report.token, &ticket, &grant.terms, until);
         }
-        let (outcome, next) = self.judge(report.verdict, &ticket, &grant.terms);
-        if outcome == Outcome::TimedOut {
-            let message = format!("attempt {} of run {run} timed out", report.token.attempt);
-            self.announce(EventKind::RunTimeout, ticket.job, Some(run), message);
+        if report.verdict == Verdict::TimedOut && ticket.phase != Phase::Overdue {
+            self.announce_timeout(run, &ticket, &grant.terms);
+        }
+        let has_breakers = self.state.catalog[ticket.job].has_breakers;
+        let excuse = if has_breakers { self.sample(run, &ticket, report.verdict, &grant) } else { None };
+        let is_put_off = excuse.as_ref().is_some_and(|excuse| excuse.pause.is_some());
+        let (outcome, next) = self.judge(report.verdict, &ticket, &grant.terms, excuse);
+        if ticket.phase == Phase::Overdue
+            && matches!(outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Deferred)
+        {
+            let took = show_duration(self.now().steady.since(grant.started.steady));
+            let message = format!(
+                "attempt {} of run {run} ended after all, in {took}: {outcome}",
+                report.token.attempt
+            );
+            self.events.push(self.event_of_run(EventKind::RunFinishedLate, run, &ticket, message));
         }
         let ending = Ending { grant, outcome, output: report.output, message: report.message.map(storable) };
         match next {
@@ -65,7 +84,11 @@ impl Turn<'_> {
             }
             Next::Again(pause, counts) => {
                 let progress = Progress {
-                    phase: if outcome == Outcome::Deferred { Phase::Deferred } else { Phase::Open },
+                    phase: if outcome == Outcome::Deferred || is_put_off {
+                        Phase::Deferred
+                    } else {
+                        Phase::Open
+                    },
                     not_before: if pause.is_zero() { Time::ZERO } else { self.now().wall + pause },
                     attempts: ticket.attempts + 1,
                     used: ticket.used + u32::from(counts),
@@ -75,7 +98,13 @@ impl Turn<'_> {
         }
     }
 
-    fn judge(&mut self, verdict: Verdict, ticket: &Packed, terms: &Terms) -> (Outcome, Next) {
+    fn judge(
+        &mut self,
+        verdict: Verdict,
+        ticket: &Packed,
+        terms: &Terms,
+        excuse: Option<Excuse>,
+    ) -> (Outcome, Next) {
         let cancelled = ticket.phase == Phase::Cancelling;
         let outcome = match verdict {
             Verdict::Succeeded => Outcome::Succeeded,
@@ -93,6 +122,10 @@ impl Turn<'_> {
             Verdict::Undelivered => Next::Again(Duration::ZERO, false),
             Verdict::Stopped if terms.attempts > 1 => Next::Again(Duration::ZERO, false),
             Verdict::Failed => Next::Finish(RunState::Failed),
+            // A job with one attempt runs at most once, whatever the reason.
+            _ if let Some(Excuse { pause }) = excuse.filter(|_| terms.attempts > 1) => {
+                Next::Again(pause.unwrap_or_else(|| self.backoff(terms.backoff, ticket.used)), false)
+            }
             _ if ticket.used + 1 >= terms.attempts => Next::Finish(RunState::Failed),
             _ => Next::Again(self.backoff(terms.backoff, ticket.used), true),
         };
@@ -116,12 +149,14 @@ impl Turn<'_> {
         if state == RunState::Failed {
             let message =
                 format!("run {run} failed: {}", ending.message.as_deref().unwrap_or("no reason was given"));
-            self.announce(EventKind::RunFailed, ticket.job, Some(run), message);
+            let output = ending.output.as_ref().map(tail);
+            self.events
+                .push(Event { output, ..self.event_of_run(EventKind::RunFailed, run, ticket, message) });
         }
         if blocks {
             let key = self.state.keys.text(ticket.key);
             let message = format!("run {run} blocks key {key:?} until it is replayed or discarded");
-            self.announce(EventKind::KeyBlocked, ticket.job, Some(run), message);
+            self.events.push(self.event_of_run(EventKind::KeyBlocked, run, ticket, message));
         }
         self.decide(Fact::Finished {
             run,
@@ -164,6 +199,11 @@ impl Turn<'_> {
         let doubled = initial.saturating_mul(2u32.saturating_pow(earlier_tries)).min(max);
         doubled.mul_f64(self.state.random.random_range(0.75..=1.0))
     }
+}
+
+fn tail(output: &Json) -> String {
+    let text = output.to_value().unwrap_or_else(|_| output.to_string());
+    storable(text[text.ceil_char_boundary(text.len().saturating_sub(OUTPUT_BYTES_IN_EVENT))..].into())
 }
 
 /// Bounded, and free of the NUL that PostgreSQL's text can't hold.

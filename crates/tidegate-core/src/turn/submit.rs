@@ -258,6 +258,10 @@ impl Turn<'_> {
         };
         let Submission { input, idempotency_key, .. } = submission;
         self.state.head.last_run = run.0;
+        if !self.state.catalog.watched.is_empty() {
+            let job = self.state.catalog.intern_job(&ticket.job);
+            self.state.note_arrival(job);
+        }
         let payload = Payload { input, scheduled_at, idempotency_key, user: user.clone() };
         self.decide(Fact::Submitted { run, ticket, payload });
     }

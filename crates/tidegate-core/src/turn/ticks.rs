@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{Missed, Name, Overlap, Schedule, Time};
+use tidegate_defs::{EventKind, Missed, Name, Overlap, Schedule, Time};
 
 use super::Turn;
 use crate::ids::JobId;
-use crate::{Cursor, EventKind, Fact, Idempotency, Record, Refusal, Submission};
+use crate::{Cursor, Fact, Idempotency, Record, Refusal, Submission};
 
 /// A clock set back by more than this was wrong before, as Debian's cron also assumes. Schedules
 /// then follow the new time instead of waiting for the old one.
@@ -49,7 +49,7 @@ impl Turn<'_> {
             if now.since(last) < RETRY_WHEN_FULL {
                 let message =
                     format!("a tick of \"{}\" is waiting for room: {}", schedule.id, refusal.cause());
-                self.announce(EventKind::ScheduleBlocked, job, None, message);
+                self.announce(EventKind::ScheduleBlocked, job, message);
             }
             return self.state.alarms.ticks.set(now + RETRY_WHEN_FULL, (job, index));
         }
@@ -61,7 +61,7 @@ impl Turn<'_> {
             let count =
                 if skipped == MAX_COUNTED { format!("at least {skipped}") } else { skipped.to_string() };
             let message = format!("skipped {count} of the ticks of \"{}\", from {first}: {why}", schedule.id);
-            self.announce(EventKind::ScheduleSkipped, job, None, message);
+            self.announce(EventKind::ScheduleSkipped, job, message);
         }
         let cursor = Cursor { through, skipped: cursor.skipped + skipped as u64 };
         self.decide(Fact::Put(Record::Cursor(definition.name.clone(), schedule.id.clone(), cursor)));

@@ -11,7 +11,7 @@ use strum::VariantNames;
 use toml::Spanned;
 use toml::de::DeValue;
 
-use crate::{Diagnostic, Mistake, Source, Template, nearest, parse_duration};
+use crate::{Diagnostic, Mistake, SourceFile, Template, nearest, parse_duration};
 
 /// Past this many mistakes, the file is probably something else altogether.
 const MAX_DIAGNOSTICS: usize = 100;
@@ -23,7 +23,7 @@ pub(super) struct File {
 }
 
 impl File {
-    pub(super) fn new(source: &Source) -> Self {
+    pub(super) fn new(source: &SourceFile) -> Self {
         // A carriage return left in a multi-line `shell` string would reach the shell.
         let text = source.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         Self { name: source.name.clone(), text, found: RefCell::default() }
@@ -135,6 +135,16 @@ impl<'a> Field<'a> {
 
     pub(super) fn duration(self) -> Option<Duration> {
         self.accept(parse_duration(self.string_like("\"30s\", with a unit")?))
+    }
+
+    pub(super) fn duration_from(self, least: Duration) -> Option<Duration> {
+        self.duration().and_then(|duration| match duration < least {
+            true => self.fail(
+                format!("`{}` is too short", self.key),
+                format!("use at least {}", crate::show_duration(least)),
+            ),
+            false => Some(duration),
+        })
     }
 
     /// A duration of at least `least`, or "never".

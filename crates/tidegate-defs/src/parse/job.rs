@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::field::{Field, Fields};
-use super::{Scope, command, limits, pin, request, schedule};
+use super::limits::{self, Place};
+use super::{Scope, command, pin, request, schedule};
 use crate::job::read_cost;
 use crate::name::check_name;
-use crate::{Backoff, Job, Kind, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, Work};
+use crate::{Backoff, Job, Kind, Limits, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, Work};
 
 const KINDS: [Kind; 4] = [Kind::Command, Kind::Shell, Kind::Http, Kind::Worker];
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -28,12 +29,13 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
     });
     let fits = work.is_some();
     let kind = kind.unwrap_or(Kind::Worker);
+    let layer = limits::read(&mut fields, Place::Job);
     let mut job = Job {
         name: owner.key.into(),
         kind,
         work: work.unwrap_or(Work::Worker),
-        terms: Arc::new(terms(&mut fields, kind, scope)),
-        limits: limits::read(&mut fields),
+        terms: Arc::new(terms(&mut fields, kind, &layer.limits(), scope)),
+        layer,
         priority: fields
             .read("priority", |field| field.number(0..=MAX_PRIORITY.into()))
             .map_or(4, |found| found as u8),
@@ -68,27 +70,25 @@ fn kind<'a>(owner: Field<'a>, fields: &mut Fields<'a>) -> Option<(Kind, Field<'a
     given.first().copied()
 }
 
-fn terms(fields: &mut Fields, kind: Kind, scope: &Scope) -> Terms {
+fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Terms {
     let is_process = matches!(kind, Kind::Command | Kind::Shell);
     let is_call = kind == Kind::Http;
     let minute = Duration::from_secs(60);
-    let mut gates = fields.list("gates", |field| gate(field, scope));
-    gates.sort();
-    gates.dedup();
+    let gates = gates(fields, scope);
     let defer = fields.read("defer", |field| {
         let name = field.string()?;
         gates.iter().find(|gate| **gate == name).cloned().or_else(|| {
             field.fail(format!("the job does not pass a gate {name:?}"), "name one of the job's `gates`")
         })
     });
-    let timeout = fields.read("timeout", |field| field.duration_or_never(MILLISECOND));
-    let timeout = timeout.unwrap_or(is_call.then_some(minute));
+    let timeout = limits.timeout.unwrap_or(is_call.then_some(minute));
     let usual_linger = if is_call { timeout.unwrap_or(minute) } else { Duration::ZERO };
     let usual_lost_after = if is_process { 10 * minute } else { minute / 2 };
     Terms {
         gates,
         defer,
         timeout,
+        on_timeout: limits.on_timeout.unwrap_or_default(),
         attempts: fields.read("attempts", |field| field.number(1..=u32::MAX)).unwrap_or(if is_process {
             1
         } else {
@@ -108,16 +108,11 @@ fn name(field: Field) -> Option<Name> {
     field.accept(check_name(name)).map(|()| name.into())
 }
 
-fn gate(field: Field, scope: &Scope) -> Option<Name> {
-    let name = name(field)?;
-    if scope.definitions.gates.contains_key(&name) {
-        return Some(name);
-    }
-    let fix = match scope.definitions.nearest(&Target::gate(name.clone())) {
-        Some(known) => format!("did you mean \"{known}\"?"),
-        None => format!("define it with a [gate.{name}] table"),
-    };
-    field.fail(format!("there is no gate {name:?}"), fix)
+pub(super) fn gates(fields: &mut Fields, scope: &Scope) -> Vec<Name> {
+    let mut gates = fields.list("gates", |field| scope.defined(field, Target::gate));
+    gates.sort();
+    gates.dedup();
+    gates
 }
 
 fn backoff(field: Field) -> Option<Backoff> {

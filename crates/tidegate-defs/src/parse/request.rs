@@ -76,7 +76,7 @@ fn method(field: Field) -> Option<Method> {
     })
 }
 
-fn content_type(field: Field) -> Option<HeaderValue> {
+pub(super) fn content_type(field: Field) -> Option<HeaderValue> {
     let text = field.string()?;
     let value = text.parse().ok().filter(|_| text.contains('/') && text.is_ascii());
     value.or_else(|| {
@@ -156,7 +156,7 @@ fn push_json(field: Field, out: &mut Template) -> Option<()> {
             out.append(template, escape_json);
             out.push_literal(quote);
         }
-        _ => out.push_literal(&super::schedule::to_json(field.to_toml()?).to_string()),
+        _ => out.push_literal(&super::to_json(field.to_toml()?).to_string()),
     }
     Some(())
 }

@@ -47,7 +47,7 @@ fn input(field: Field) -> Option<Json> {
     field.accept(json.map_err(|error| Mistake::new(format!("the input is {error}"), "make it smaller")))
 }
 
-pub(super) fn to_json(value: toml::Value) -> serde_json::Value {
+pub(crate) fn to_json(value: toml::Value) -> serde_json::Value {
     match value {
         toml::Value::String(text) => text.into(),
         toml::Value::Integer(number) => number.into(),

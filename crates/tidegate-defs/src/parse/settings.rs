@@ -18,7 +18,7 @@ pub(super) fn read(top: &mut Fields, definitions: &mut Definitions, seen: &mut S
         settings.zone = found;
     }
     if let Some(field) = take("max_waiting") {
-        settings.max_waiting = limits::count(field);
+        settings.max_waiting = limits::count(field).flatten();
     }
     if let Some(found) = take("retention").and_then(retention) {
         settings.retention = found;
@@ -45,6 +45,7 @@ fn retention(field: Field) -> Option<Retention> {
         failed: read("failed", usual.failed),
         cancelled: read("cancelled", usual.cancelled),
         expired: read("expired", usual.expired),
+        events: read("events", usual.events),
     };
     fields.finish();
     Some(retention)

@@ -1,14 +1,14 @@
-//! Calls about jobs and gates.
+//! Calls that show jobs, gates, routes and sources.
 
 use axum::Json;
-use serde::{Deserialize, Serialize};
-use tidegate::api::{GateView, JobView, NodeView, Status};
-use tidegate::{Error, Handle, Target};
+use serde::Serialize;
+use tidegate::Target;
+use tidegate::api::{GateView, JobView, RouteView, SourceView, Status};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::access::{Caller, Operate, View, ViewRuns};
+use crate::access::{Caller, View, ViewRuns};
 use crate::extract::Path;
 use crate::problem::Answer;
 
@@ -17,11 +17,12 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(status))
         .routes(routes!(list_jobs))
         .routes(routes!(show_job))
-        .routes(routes!(switch_job))
         .routes(routes!(list_gates))
         .routes(routes!(show_gate))
-        .routes(routes!(switch_gate))
-        .routes(routes!(switch_node))
+        .routes(routes!(list_routes))
+        .routes(routes!(show_route))
+        .routes(routes!(list_sources))
+        .routes(routes!(show_source))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -34,20 +35,14 @@ struct Gates {
     gates: Vec<GateView>,
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum Switch {
-    Pause,
-    Resume,
+#[derive(Serialize, ToSchema)]
+struct RouteList {
+    routes: Vec<RouteView>,
 }
 
-impl Switch {
-    async fn turn(self, handle: &Handle, target: Target) -> Result<(), Error> {
-        match self {
-            Self::Pause => handle.pause(target).await,
-            Self::Resume => handle.resume(target).await,
-        }
-    }
+#[derive(Serialize, ToSchema)]
+struct SourceList {
+    sources: Vec<SourceView>,
 }
 
 /// Show the nodes, jobs and gates
@@ -69,29 +64,6 @@ async fn show_job(caller: Caller<ViewRuns>, Path(name): Path<String>) -> Answer<
     Ok(Json(caller.job(&name).await?))
 }
 
-/// Pause or resume a job
-#[utoipa::path(post, path = "/v1/jobs/{name}/{switch}", tag = "domain",
-    params(("name" = String, Path), ("switch" = inline(Switch), Path)), responses((status = OK, body = JobView)))]
-async fn switch_job(
-    caller: Caller<Operate>,
-    Path((name, switch)): Path<(String, Switch)>,
-) -> Answer<JobView> {
-    switch.turn(&caller, Target::job(&name)).await?;
-    Ok(Json(caller.job(&name).await?))
-}
-
-/// Pause or resume the nodes with a name
-#[utoipa::path(post, path = "/v1/nodes/{name}/{switch}", tag = "domain",
-    params(("name" = String, Path), ("switch" = inline(Switch), Path)), responses((status = OK, body = NodeView)))]
-async fn switch_node(
-    caller: Caller<Operate>,
-    Path((name, switch)): Path<(String, Switch)>,
-) -> Answer<NodeView> {
-    caller.node(&name).await?;
-    switch.turn(&caller, Target::node(&name)).await?;
-    Ok(Json(caller.node(&name).await?))
-}
-
 /// List the shared gates
 #[utoipa::path(get, path = "/v1/gates", tag = "domain", responses((status = OK, body = Gates)))]
 async fn list_gates(caller: Caller<View>) -> Answer<Gates> {
@@ -104,13 +76,26 @@ async fn show_gate(caller: Caller<View>, Path(name): Path<String>) -> Answer<Gat
     Ok(Json(caller.gate(Target::gate(name)).await?))
 }
 
-/// Pause or resume a shared gate
-#[utoipa::path(post, path = "/v1/gates/{name}/{switch}", tag = "domain",
-    params(("name" = String, Path), ("switch" = inline(Switch), Path)), responses((status = OK, body = GateView)))]
-async fn switch_gate(
-    caller: Caller<Operate>,
-    Path((name, switch)): Path<(String, Switch)>,
-) -> Answer<GateView> {
-    switch.turn(&caller, Target::gate(&name)).await?;
-    Ok(Json(caller.gate(Target::gate(name)).await?))
+/// List the routes
+#[utoipa::path(get, path = "/v1/routes", tag = "domain", responses((status = OK, body = RouteList)))]
+async fn list_routes(caller: Caller<View>) -> Answer<RouteList> {
+    Ok(Json(RouteList { routes: caller.routes().await? }))
+}
+
+/// Show a route
+#[utoipa::path(get, path = "/v1/routes/{name}", tag = "domain", params(("name" = String, Path)), responses((status = OK, body = RouteView)))]
+async fn show_route(caller: Caller<View>, Path(name): Path<String>) -> Answer<RouteView> {
+    Ok(Json(caller.route(&name).await?))
+}
+
+/// List the sources
+#[utoipa::path(get, path = "/v1/sources", tag = "domain", responses((status = OK, body = SourceList)))]
+async fn list_sources(caller: Caller<View>) -> Answer<SourceList> {
+    Ok(Json(SourceList { sources: caller.sources().await? }))
+}
+
+/// Show a source
+#[utoipa::path(get, path = "/v1/sources/{name}", tag = "domain", params(("name" = String, Path)), responses((status = OK, body = SourceView)))]
+async fn show_source(caller: Caller<View>, Path(name): Path<String>) -> Answer<SourceView> {
+    Ok(Json(caller.source(&name).await?))
 }

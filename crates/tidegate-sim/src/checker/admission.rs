@@ -37,12 +37,17 @@ impl Checker {
                 .map(|work| &work.key)
                 .collect();
             let with_key = running.iter().filter(|key| ***key == run.key).count();
-            ensure(has_room(gate, running.len(), with_key), Promise::Limit, || {
-                format!("run {id} joined {running:?} in {name}: {gate:?}")
-            })?;
-            ensure(!self.is_shut(name, run, at), Promise::Limit, || {
-                format!("run {id} started while {name} was shut")
-            })?;
+            let requests = if self.may_be_on_equal_shares(at) { 0 } else { self.requests_in(name, at) };
+            ensure(
+                has_room(gate, running.len() + requests.max(self.rules.reserve(name)), with_key),
+                Promise::Limit,
+                || format!("run {id} joined {running:?} in {name}: {gate:?}"),
+            )?;
+            ensure(
+                !self.is_shut(name, Some(run), at) && self.shut(name, None) != Some(false),
+                Promise::Limit,
+                || format!("run {id} started while {name} was shut"),
+            )?;
             let ahead = self.ahead_of(id, name, gate);
             ensure(ahead.is_none(), Promise::Order, || format!("run {id} went before {ahead:?} in {name}"))?;
             ensure(self.within_rates(name, gate, run, run.cost, at, 0), Promise::Rate, || {
@@ -58,15 +63,21 @@ impl Checker {
         });
         ensure(better.is_none(), Promise::Priority, || format!("run {id} went before {better:?}"))?;
 
+        let (key, cost) = (run.key.clone(), run.cost);
         for name in &job.gates {
-            self.taken.entry(name.clone()).or_default().push(Taken {
-                at,
-                key: run.key.clone(),
-                cost: run.cost,
-            });
+            self.taken.entry(name.clone()).or_default().push(Taken { at, key: Some(key.clone()), cost });
+            [None, Some(&key)].into_iter().try_for_each(|key| self.check_probe(name, key, at))?;
         }
-        let attempt =
-            Attempt { token: start.token, job, report: None, node, node_died: false, node_is_silent: false };
+        let attempt = Attempt {
+            token: start.token,
+            job,
+            report: None,
+            began: at,
+            is_asked_to_stop: false,
+            node,
+            node_died: false,
+            node_is_silent: false,
+        };
         self.startable.remove(&id);
         self.runs.get_mut(&id).expect("just read").attempt = Some(attempt);
         Ok(())
@@ -111,11 +122,11 @@ impl Checker {
             return false;
         };
         let is_open = |(name, gate): (&String, &Gate)| {
-            if self.is_shut(name, run, at) {
+            if self.is_shut(name, Some(run), at) || self.is_contended(name, &run.key, at) {
                 return false;
             }
             let held = self.counted_in(name);
-            has_room(gate, held.len(), held.iter().filter(|key| ***key == run.key).count())
+            has_room(gate, held.len() + self.rules.reserve(name), held.iter().filter(|key| ***key == run.key).count())
                 // A costlier run may be waiting for its turn.
                 && self.within_rates(name, gate, run, MAX_COST, at - MILLISECOND, MOST_INHERITED)
                 && self.ahead_of(id, name, gate).is_none()
@@ -148,9 +159,12 @@ impl Checker {
         }
     }
 
-    fn is_shut(&self, gate: &String, run: &Run, at: Micros) -> bool {
+    /// To a run, or with none to a request.
+    pub(super) fn is_shut(&self, gate: &String, run: Option<&Run>, at: Micros) -> bool {
         let closes = |((name, key), until): (&(String, Option<String>), &Micros)| {
-            name == gate && key.as_ref().is_none_or(|key| *key == run.key) && *until > at
+            name == gate
+                && key.as_ref().is_none_or(|key| run.is_some_and(|run| *key == run.key))
+                && *until > at
         };
         self.paused.contains(gate) || self.closed.iter().any(closes)
     }
@@ -177,22 +191,38 @@ impl Checker {
     ) -> bool {
         let burst = gate.burst.unwrap_or(1);
         let cost_burst = if gate.rate.or(gate.key_rate).is_some() { 1 } else { burst };
-        let holds = |rate: Option<u32>, burst: u32, first: u32, amount: &dyn Fn(&Taken) -> u32| {
-            let Some(rate) = rate else { return true };
-            // A cost over the burst is taken from an empty bucket, and paid off afterwards.
-            let mut sum = Micros::from(first.min(burst));
-            let earlier =
-                self.taken.get(name).into_iter().flatten().rev().map(|taken| (taken.at, amount(taken)));
-            earlier.chain([(self.rules_changed_at, inherited)]).filter(|(_, amount)| *amount > 0).all(
-                |(since, amount)| {
-                    sum += Micros::from(amount);
-                    (sum - Micros::from(burst)) * SECOND <= Micros::from(rate) * (at - since)
-                },
-            )
+        let holds = |rate, burst, first, amount: &dyn Fn(&Taken) -> u32| {
+            self.holds(name, (rate, burst), first, amount, at, inherited)
         };
         holds(gate.rate, burst, 1, &|_| 1)
-            && holds(gate.key_rate, burst, 1, &|taken| u32::from(taken.key == run.key))
+            && holds(gate.key_rate, burst, 1, &|taken| u32::from(taken.key.as_ref() == Some(&run.key)))
             && holds(gate.cost_rate, cost_burst, cost, &|taken| taken.cost)
+    }
+
+    /// The same for a request.
+    pub(super) fn within_rate(&self, name: &String, gate: &Gate, at: Micros) -> bool {
+        self.holds(name, (gate.rate, gate.burst.unwrap_or(1)), 1, &|_| 1, at, 0)
+    }
+
+    fn holds(
+        &self,
+        name: &String,
+        (rate, burst): (Option<u32>, u32),
+        first: u32,
+        amount: &dyn Fn(&Taken) -> u32,
+        at: Micros,
+        inherited: u32,
+    ) -> bool {
+        let Some(rate) = rate else { return true };
+        // A cost over the burst is taken from an empty bucket, and paid off afterwards.
+        let mut sum = Micros::from(first.min(burst));
+        let earlier = self.taken.get(name).into_iter().flatten().rev().map(|taken| (taken.at, amount(taken)));
+        earlier.chain([(self.rules_changed_at, inherited)]).filter(|(_, amount)| *amount > 0).all(
+            |(since, amount)| {
+                sum += Micros::from(amount);
+                (sum - Micros::from(burst)) * SECOND <= Micros::from(rate) * (at - since)
+            },
+        )
     }
 }
 

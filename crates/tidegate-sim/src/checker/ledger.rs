@@ -1,8 +1,8 @@
 //! Following each run from its submission to its end, and holding the node to what was asked.
 
 use tidegate_core::{
-    Accepted, Action, Decided, Fact, Now, Payload, Phase, Record, RecordId, Refusal, RunId, RunState,
-    Submission, Verdict,
+    Accepted, Action, Decided, Fact, Now, Outcome, Payload, Phase, Record, RecordId, Refusal, RunId,
+    RunState, Submission, Verdict,
 };
 use tidegate_store::Material;
 
@@ -34,9 +34,20 @@ impl Checker {
                 Asked::Submit(runs, answer) => self.submit(runs, answer, now)?,
                 Asked::Pause(gate, true) => drop(self.paused.insert(gate.clone())),
                 Asked::Resume(gate, true) => drop(self.paused.remove(gate)),
-                Asked::Pause(..) | Asked::Resume(..) => {}
+                Asked::Stop(gate, true) => {
+                    self.paused.insert(gate.clone());
+                    for run in self.runs.values_mut() {
+                        let is_under = self.rules.passes(&run.job, gate);
+                        run.attempt.iter_mut().for_each(|each| {
+                            each.is_asked_to_stop |= is_under || each.job.gates.contains(gate)
+                        });
+                    }
+                }
+                Asked::Pause(..) | Asked::Resume(..) | Asked::Stop(..) => {}
                 Asked::Define(rules) => {
                     (self.rules, self.rules_changed_at) = (rules.clone(), now.steady.0);
+                    self.has_had_routes |= !rules.routes.is_empty();
+                    self.note_traffic(now.steady.0 - 8 * SECOND);
                     self.taken.clear();
                     self.ticks.clear();
                 }
@@ -160,23 +171,28 @@ impl Checker {
         asked_to_resume: bool,
         cancelled: &mut Vec<RunId>,
     ) -> Result<(), Violation> {
+        self.note_breakers(fact, now.steady.0);
         match fact {
             Fact::Submitted { run, ticket, payload } if payload.user == "schedule" => {
                 self.tick(*run, &ticket.job, payload, now)?
             }
-            Fact::Updated { run, progress, ending: Some(_) } => {
+            Fact::Updated { run, progress, ending: Some(ending) } => {
                 ensure(matches!(progress.phase, Phase::Open | Phase::Deferred), Promise::OneEnd, || {
                     format!("run {run} goes on as {progress:?}")
                 })?;
-                self.end_attempt(*run, None, now)?;
+                self.end_attempt(*run, None, ending.outcome, now)?;
                 let run = self.runs.get_mut(run).expect("its attempt was found");
                 (run.not_before, run.was_due) = (progress.not_before.0, false);
             }
-            Fact::Updated { run, progress, ending: None } if asked_to_resume => {
-                self.runs.get_mut(run).expect("only known runs change").not_before = progress.not_before.0;
+            Fact::Updated { run, progress, ending: None }
+                if asked_to_resume || progress.phase == Phase::Deferred =>
+            {
+                let run = self.runs.get_mut(run).expect("only known runs change");
+                run.was_due &= progress.phase != Phase::Deferred;
+                run.not_before = progress.not_before.0;
             }
-            Fact::Finished { run, state, ending: Some(_), .. } => {
-                self.end_attempt(*run, Some(*state), now)?
+            Fact::Finished { run, state, ending: Some(ending), .. } => {
+                self.end_attempt(*run, Some(*state), ending.outcome, now)?
             }
             Fact::Finished { run, state: RunState::Cancelled, .. } if cancelled.contains(run) => {
                 cancelled.retain(|id| id != run)
@@ -242,7 +258,22 @@ impl Checker {
     }
 
     /// `state` is what the node made of the run, with `None` for another attempt.
-    fn end_attempt(&mut self, id: RunId, state: Option<RunState>, now: Now) -> Result<(), Violation> {
+    fn end_attempt(
+        &mut self,
+        id: RunId,
+        state: Option<RunState>,
+        outcome: Outcome,
+        now: Now,
+    ) -> Result<(), Violation> {
+        let Run { job, key, attempt, .. } = &self.runs[&id];
+        let is_open = |(gate, _)| [None, Some(key)].into_iter().any(|key| self.shut(gate, key) == Some(true));
+        let is_fatal = attempt
+            .as_ref()
+            .and_then(|each| each.report.as_ref())
+            .is_some_and(|each| each.verdict == Verdict::Failed);
+        let has_failed = matches!(outcome, Outcome::Failed | Outcome::TimedOut) && !is_fatal;
+        let is_excused = has_failed && self.rules.gates_of(job).any(is_open);
+        self.note_ending(&job.clone(), attempt.as_ref().map_or(0, |each| each.began), has_failed)?;
         let run = self.runs.get_mut(&id).expect("only known runs start");
         let attempt = run
             .attempt
@@ -255,7 +286,10 @@ impl Checker {
             || attempt.job.kind == Kind::Remote;
         ensure(unreported, Promise::OneEnd, || format!("the attempt of run {id} was ended while it ran"))?;
         let is_free = matches!(verdict, Some(Verdict::Deferred(_) | Verdict::Undelivered))
-            || verdict == Some(Verdict::Stopped) && attempt.job.attempts > 1;
+            || (verdict == Some(Verdict::Stopped)
+                || attempt.is_asked_to_stop && outcome == Outcome::Interrupted
+                || is_excused)
+                && attempt.job.attempts > 1;
         run.attempts_used += u32::from(!is_free);
         let earned = match verdict {
             Some(Verdict::Succeeded) => Some(RunState::Succeeded),

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use tidegate_core::{Action, Decided, PollId, Report, RunId, Submission, Token, Turn, Verdict};
-use tidegate_defs::{Definitions, Json, Name, Sources};
+use tidegate_defs::{Definitions, Json, Name, Policy, Sources};
 use tidegate_store::{Batch, Fetched, Needs, Store};
 
 use super::{MAX_TURNS, Node, World};
 use crate::checker::{Asked, Promise, Violation};
-use crate::rules::{JOBS, Kind, LEASE, MAX_COST, Rules};
+use crate::rules::{Gate, JOBS, Kind, LEASE, MAX_COST, Rules};
 
 pub(super) enum Request {
     Act(Action, Vec<RunId>),
     Submit(Vec<Submission>),
     Pause(String),
     Resume(String),
+    Stop(String, bool),
     Define(Rules),
 }
 
@@ -51,8 +52,9 @@ impl World {
         }
         requests.extend(match self.dice.within(0..100) {
             0..3 => Some(Request::Pause(self.dice.pick(&gates))),
+            23..25 => Some(Request::Stop(self.dice.pick(&gates), self.dice.percent(50))),
             3..20 => Some(Request::Resume(self.dice.pick(&gates))),
-            20..23 => Some(Request::Define(Rules::random(&mut self.dice, &self.kinds))),
+            20..23 => Some(Request::Define(Rules::random(&mut self.dice, &self.kinds, self.routes))),
             _ => None,
         });
         requests
@@ -88,7 +90,12 @@ impl World {
             Request::Act(Action::Release, self.checker.unfinished().collect()),
             Request::Act(for_failures, self.checker.all_runs()),
         ];
-        self.checker.paused().cloned().map(Request::Resume).chain(actions).collect()
+        let is_manual = |gate: &&Gate| {
+            gate.breaker.iter().chain(&gate.key_breaker).any(|each| each.reopen_after.is_none())
+        };
+        let manual =
+            self.checker.rules().gates.iter().filter(|(_, gate)| is_manual(gate)).map(|(name, _)| name);
+        self.checker.paused().chain(manual).cloned().map(Request::Resume).chain(actions).collect()
     }
 
     pub(super) fn turn(&mut self, index: usize, requests: Vec<Request>) -> Result<(), Violation> {
@@ -96,6 +103,8 @@ impl World {
         if self.tally.turns > MAX_TURNS {
             return Err(Violation::new(Promise::Progress, "the nodes spin"));
         }
+        self.catch_up(index);
+        self.tend_requests(index)?;
         self.catch_up(index);
         let (now, renewals) = (self.clock(), self.backend.renewals(self.now));
         let (asked, decided) = self.decide(index, requests, &renewals);
@@ -125,6 +134,11 @@ impl World {
                     );
                 }
             }
+            self.tally.trips += decided
+                .events
+                .iter()
+                .filter(|event| event.kind.ends_with(".blocked") && event.cause.is_some())
+                .count() as u64;
             self.tally.starts += decided.starts.len() as u64;
             self.tally.runs = self.checker.all_runs().len() as u64;
         }
@@ -134,6 +148,7 @@ impl World {
             node.reports
                 .extend(decided.starts.iter().map(|start| Report::new(start.token, Verdict::Undelivered)));
             node.reload(&mut self.shared, now, &mut self.dice);
+            self.checker.forget_samples(self.now);
             return Ok(());
         }
         let reports = std::mem::take(&mut node.reports);
@@ -143,8 +158,12 @@ impl World {
         renewals
             .into_iter()
             .for_each(|token| self.backend.answer_renewal(token, node.state.holds(&token), self.now));
-        decided.stops.into_iter().for_each(|token| self.backend.stop(token, self.now, &mut self.dice));
-        Ok(())
+        decided.stops.into_iter().for_each(|(token, _)| self.backend.stop(token, self.now, &mut self.dice));
+        // Every node that is in contact hears of it at once.
+        self.reachable().into_iter().try_for_each(|index| {
+            self.catch_up(index);
+            self.tend_requests(index)
+        })
     }
 
     /// In the order that a real node takes its inputs.
@@ -239,10 +258,31 @@ fn ask(turn: &mut Turn, request: Request, fetched: &mut Fetched, sabotage: Optio
         Request::Resume(gate) => {
             Asked::Resume(gate.clone(), turn.resume(&gate.parse().expect("a target"), user).is_ok())
         }
+        Request::Stop(gate, force) => {
+            Asked::Stop(gate.clone(), turn.stop(&gate.parse().expect("a target"), force, user).is_ok())
+        }
         Request::Define(rules) => {
             let checked =
                 Definitions::parse(&Sources::text(rules.toml(sabotage))).expect("the rules are valid");
             turn.define(checked.definitions, user);
+            for (name, gate) in &rules.gates {
+                let (target, name) = (name.parse().expect("a target"), Name::from(name.replace('/', "-")));
+                if gate.is_policy {
+                    let keys = gate.toml(sabotage);
+                    let read = |line: &str| {
+                        line.split_once(" = ")
+                            .and_then(|(key, value)| Some((key.into(), Policy::read_value(value)?)))
+                    };
+                    let policy = Policy::default().patched(&keys.lines().filter_map(read).collect());
+                    turn.set_policy(&name, policy.expect("the keys are valid"), user);
+                }
+                let changed = if gate.is_policy {
+                    turn.attach(&name, &target, user)
+                } else {
+                    turn.detach(&target, user)
+                };
+                changed.expect("it is defined");
+            }
             Asked::Define(rules)
         }
     }

@@ -19,7 +19,8 @@ impl World {
             self.dice.below(self.nodes.len()),
             self.dice.pick(&[MILLISECOND, SECOND, LEASE + SECOND, LONGEST_ABSENCE]),
         );
-        match self.dice.within(0..12) {
+        match self.dice.within(0..16) {
+            12.. => self.backend.sick_until = self.now + 2 * duration,
             0..3 => self.take_away(index, duration, true),
             // Frozen or cut off: to the others these are the same.
             3..6 => self.take_away(index, duration, false),
@@ -43,7 +44,13 @@ impl World {
             return;
         }
         self.nodes[index].absence = Some(Absence { since: self.now, until: self.now + duration, is_killed });
+        self.checker.note_absence(self.now, self.now + duration);
+        let is_alone = self.nodes.len() == 1;
+        let node = &mut self.nodes[index];
+        node.guard.set_alone(is_alone, Steady(self.now));
         if is_killed {
+            (node.guard, node.requests, node.rules) = Default::default();
+            self.checker.requests_died(index);
             self.backend.node_died(index, self.now);
         } else if self.nodes.len() > 1 && duration > LEASE * 6 / 10 {
             self.backend.fence(index, self.now + LEASE * 6 / 10);
@@ -51,13 +58,19 @@ impl World {
     }
 
     pub(super) fn bring_back(&mut self) {
-        let now = self.clock();
+        let (now, beats) = (self.clock(), self.routes > 0 && self.nodes.len() > 1);
         for (index, node) in self.nodes.iter_mut().enumerate() {
             let Some(absence) = node.absence.take_if(|absence| absence.until <= self.now) else { continue };
             if absence.is_killed {
                 node.restart(&mut self.shared, now, &mut self.dice);
                 self.checker.node_restarted(index);
+                self.checker.forget_samples(self.now);
             }
+            node.guard.set_alone(false, now.steady);
+            if beats {
+                node.guard.heartbeat_was_heard(now.steady, now.steady);
+            }
+            node.last_beat = self.now;
             node.in_contact_since = self.now;
             node.state.resume_listening(Steady(self.now));
         }

@@ -1,12 +1,15 @@
 //! The nodes, each with the real state, and the real store that they share.
 
-use tidegate_core::{Capacity, Decided, Fact, Head, NodeId, Now, Report, RunId, RunState, Start, State};
+use tidegate_core::{
+    Capacity, Decided, Fact, Guard, Head, NodeId, Now, Report, RunId, RunState, Start, State, Steady,
+};
 use tidegate_store::{Sqlite, Store};
 
-use crate::Micros;
+use super::requests::Live;
 use crate::checker::{Promise, Violation};
 use crate::dice::Dice;
-use crate::rules::Kind;
+use crate::rules::{Kind, Rules};
+use crate::{Micros, SECOND};
 
 /// A node's ids, one for each of its starts, are this far apart.
 const ID_STEP: u64 = 10;
@@ -30,6 +33,11 @@ pub(super) struct Node {
     pub(super) must_declare: bool,
     /// How much of the journal its state has.
     pub(super) applied: usize,
+    pub(super) guard: Guard,
+    pub(super) requests: Vec<Live>,
+    /// As its guard last heard them.
+    pub(super) rules: Rules,
+    pub(super) last_beat: Micros,
 }
 
 pub(super) struct Shared {
@@ -73,6 +81,10 @@ impl Node {
             reports: Vec::new(),
             must_declare: false,
             applied: 0,
+            guard: Guard::default(),
+            requests: Vec::new(),
+            rules: Rules::default(),
+            last_beat: now.steady.0,
         }
     }
 
@@ -89,6 +101,23 @@ impl Node {
     pub(super) fn reload(&mut self, shared: &mut Shared, now: Now, dice: &mut Dice) {
         (self.state, self.applied, self.must_declare) =
             (shared.load(&self.capacity, now, dice.seed()), shared.journal.len(), true);
+    }
+
+    pub(super) fn confer(&mut self, rules: &Rules, now: Now) {
+        if self.rules.version != rules.version {
+            self.rules = rules.clone();
+            rules.routes.keys().for_each(|route| _ = self.guard.serve_route(&route.into()));
+        }
+        if self.guard.has_news() || self.state.must_confer(now) {
+            self.state.confer(&mut self.guard, now);
+        }
+    }
+
+    pub(super) fn beat_until(&mut self, end: Micros) {
+        while self.last_beat < end {
+            self.last_beat = end.min(self.last_beat + SECOND);
+            self.guard.heartbeat_was_heard(Steady(self.last_beat), Steady(self.last_beat));
+        }
     }
 
     pub(super) fn follow(&mut self, shared: &Shared) {
@@ -153,7 +182,10 @@ impl Shared {
                         used.lingering,
                         used.waiting,
                         used.pause,
-                        used.closed_until.is_some()
+                        used.closed_until.is_some(),
+                        used.blocked.map(|blocked| blocked.cause),
+                        used.blocked_keys,
+                        used.policy
                     ))
                 )
             });

@@ -7,7 +7,7 @@ use super::lock;
 use super::session::{Params, Session};
 use crate::batch::{BLOCK, BLOCKS_PER_SWEEP};
 use crate::sql::{Result, Row, Snapshot};
-use crate::{Mail, Sweep};
+use crate::{Mail, Sweep, events};
 
 const MAIL_AT_ONCE: usize = 5000;
 const MAIL_BYTES_AT_ONCE: usize = 16 << 20;
@@ -104,6 +104,15 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         ("COMMIT", Params::default()),
     ])?;
     Ok(blocks.len() == BLOCKS_PER_SWEEP)
+}
+
+pub(super) fn sweep_events(session: &Session, before: Time) -> Result<bool> {
+    let Some(bound) = events::sweep_bound(session, before.0)? else { return Ok(false) };
+    let sql = "DELETE FROM tidegate.events WHERE domain = $1 AND id < $2 AND at <= $3 RETURNING id";
+    // Under the lock, so that two nodes don't delete the same rows in different orders.
+    lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
+    let params = Params::new(session.domain).integer(bound).integer(before.0);
+    Ok(session.pipeline(&[(sql, params), ("COMMIT", Params::default())])?[0].len() == events::EVENTS_AT_ONCE)
 }
 
 /// Trims the journal to what live nodes have yet to read. One that has been silent for a minute, or

@@ -161,6 +161,16 @@ CREATE TABLE tidegate.logs (
     PRIMARY KEY (domain, run, attempt, start)
 );
 
+CREATE TABLE tidegate.events (
+    domain integer NOT NULL,
+    id bigint NOT NULL,
+    at bigint NOT NULL,
+    type text NOT NULL,
+    subject text NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (domain, id)
+);
+
 CREATE FUNCTION tidegate.micros(at timestamptz) RETURNS bigint LANGUAGE sql STABLE
 AS $$ SELECT (extract(epoch FROM at) * 1000000)::bigint $$;
 

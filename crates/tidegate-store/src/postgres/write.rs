@@ -8,7 +8,7 @@ use super::Mark;
 use super::session::{Params, Session};
 use crate::batch::{Finish, encode_record, expiry, stretches};
 use crate::sql::Result;
-use crate::{Batch, LOG_BYTES, Material, journal, starts};
+use crate::{Batch, LOG_BYTES, Material, events, journal, starts};
 
 type Statements<'a> = Vec<(&'static str, Params<'a>)>;
 
@@ -188,6 +188,17 @@ fn extras<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
             .texts(records.keys(), |id| id.name())
             .texts(records.values(), |record| record.map(encode_record));
         statements.push(("SELECT tidegate.put_records($1, $2, $3, $4)", params));
+    }
+    if !batch.events.is_empty() {
+        let params = (Params::new(domain).integer(batch.head.now.wall.0))
+            .integers(batch.events, |event| event.id as i64)
+            .texts(batch.events, |event| event.kind.as_str())
+            .texts(batch.events, |event| event.subject.replace('\0', ""))
+            .texts(batch.events, events::encode);
+        statements.push((
+            "INSERT INTO tidegate.events SELECT $1, unnest($3), $2, unnest($4), unnest($5), unnest($6)",
+            params,
+        ));
     }
     if !logs.is_empty() {
         let attempts = || {

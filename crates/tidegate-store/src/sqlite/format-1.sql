@@ -116,3 +116,11 @@ CREATE TABLE logs (
     bytes BLOB NOT NULL,
     UNIQUE (run, attempt, start)
 );
+
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL,
+    type TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    body TEXT NOT NULL
+);

@@ -6,7 +6,7 @@ use tidegate_core::{Head, Progress, RunId, Ticket};
 use tidegate_defs::{Json, Time};
 
 use crate::batch::{Finish, encode_record, expiry, stretches};
-use crate::{Batch, LOG_BYTES, starts};
+use crate::{Batch, LOG_BYTES, events, starts};
 
 pub(super) fn write(connection: &Connection, batch: &Batch) -> Result<()> {
     let Head { turn, last_run, now } = batch.head;
@@ -25,6 +25,10 @@ pub(super) fn write(connection: &Connection, batch: &Batch) -> Result<()> {
     start(connection, batch)?;
     index(connection, batch)?;
     records(connection, batch)?;
+    for event in batch.events {
+        let row = (event.id, event.at.0, event.kind.as_str(), &event.subject, events::encode(event));
+        connection.prepare_cached("INSERT OR FAIL INTO events VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+    }
     logs(connection, batch)
 }
 

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Credential, Role};
-use tidegate_defs::{Change, Diagnostic, Source, Sources, Time};
+use tidegate_defs::{Change, Diagnostic, SourceFile, Sources, Time};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Apply {
-    pub files: Vec<Source>,
+    pub files: Vec<SourceFile>,
     /// Where commands run and relative paths start. By default, the node's working directory.
     pub folder: Option<String>,
     /// Removes whatever the files don't define.

@@ -1,7 +1,7 @@
-//! Jobs, gates and the node.
+//! Jobs, gates, routes, sources and nodes.
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Counts, Pause};
+use tidegate_core::{Blocked, Counts, Pause};
 use tidegate_defs::{Kind, Time};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -12,6 +12,8 @@ pub struct Status {
     pub nodes: Vec<NodeView>,
     pub jobs: Vec<JobView>,
     pub gates: Vec<GateView>,
+    pub routes: Vec<RouteView>,
+    pub sources: Vec<SourceView>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,16 +81,52 @@ pub struct GateView {
     pub enabled: bool,
     /// False while it is paused.
     pub enabled_by_operator: bool,
-    /// False while a deferral keeps it closed.
+    /// False while it is `blocked`, or a deferral keeps it closed.
     pub enabled_by_guard: bool,
     pub paused: Option<Pause>,
     pub closed_until: Option<Time>,
-    /// Attempts that count against its limits, with those that linger.
+    pub blocked: Option<Blocked>,
+    /// How many of its keys have an open breaker.
+    pub blocked_keys: u32,
+    /// All that counts against its limits: attempts, those that linger, and requests.
     pub in_flight: u32,
     pub lingering: u32,
+    pub requests: u32,
     /// Runs that count against `max_waiting`: scheduled, waiting and held.
     pub waiting: u32,
+    /// Requests that are waiting.
+    pub queued: u32,
+    /// Of its latest attempts and requests. Zero with none.
+    pub average_ms: f64,
+    pub policy: Option<String>,
+    /// Those in force.
     pub limits: Vec<Limit>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RouteView {
+    /// The route's own gate.
+    #[serde(flatten)]
+    pub gate: GateView,
+    /// These three are absent for a route that only a layer guards.
+    pub path: Option<String>,
+    pub host: Option<String>,
+    pub upstream: Option<String>,
+    /// The shared gates that it passes.
+    pub gates: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct SourceView {
+    pub name: String,
+    pub job: String,
+    pub events: Vec<String>,
+    pub subjects: Vec<String>,
+    pub paused: Option<Pause>,
+    /// How many events it has yet to look at.
+    pub behind: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -96,6 +134,9 @@ pub struct GateView {
 pub struct Limit {
     pub key: String,
     pub value: String,
-    /// Where the value was set.
+    /// Where the value was set: `definitions`, `policy/NAME` or `limit`.
     pub origin: String,
+    /// Who set a `limit`, and when it ends.
+    pub by: Option<String>,
+    pub until: Option<Time>,
 }

@@ -81,6 +81,7 @@ impl Contact {
             .jobs
             .values()
             .filter_map(|job| job.terms.lost_after)
+            .chain((!definitions.routes.is_empty()).then_some(tidegate_core::SHARE_LEASE))
             .map(|lease| lease / BEATS_PER_LEASE);
         self.interval.store(needed.fold(self.interval(), Duration::min).as_micros() as u64, Relaxed);
     }

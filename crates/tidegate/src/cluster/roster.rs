@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Capacity, NodeId, Peer};
-use tidegate_defs::{Name, Time};
+use tidegate_core::{Capacity, NodeId, Peer, Traffic};
+use tidegate_defs::{Name, Target, Time};
 use tidegate_store::postgres::Member;
 
 /// Past this, a node is shown as silent and no work is left to it.
@@ -26,6 +26,7 @@ pub(crate) struct Presence {
     /// Its turns are going through.
     pub(crate) responsive: bool,
     pub(crate) polled: Vec<Name>,
+    pub(crate) traffic: Vec<(Target, Traffic)>,
     pub(crate) warning: Option<String>,
 }
 

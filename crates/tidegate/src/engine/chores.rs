@@ -44,11 +44,16 @@ impl Engine {
                 Err(error) => tracing::warn!("can't delete old {} runs: {error}", sweep.state),
             }
         }
+        match retention.events.map(|period| self.store.sweep_events(self.clock.now().wall.minus(period))) {
+            Some(Ok(true)) => pause = Duration::ZERO,
+            Some(Err(error)) => tracing::warn!("can't delete old events: {error}"),
+            _ => {}
+        }
         self.chores.next = Instant::now() + pause;
     }
 }
 
-fn interval(&Retention { succeeded, failed, cancelled, expired }: &Retention) -> Duration {
-    let shortest = [succeeded, failed, cancelled, expired].into_iter().flatten().min();
+fn interval(&Retention { succeeded, failed, cancelled, expired, events }: &Retention) -> Duration {
+    let shortest = [succeeded, failed, cancelled, expired, events].into_iter().flatten().min();
     shortest.map_or(LEAST_OFTEN, |period| (period / 10).clamp(MOST_OFTEN, LEAST_OFTEN))
 }

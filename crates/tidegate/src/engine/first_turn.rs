@@ -34,10 +34,10 @@ impl Engine {
         let mut turn = state.turn(self.clock.now());
         self.do_duties(&mut turn, has_failed_over);
         if let Some(new) = definitions {
-            if new.jobs.is_empty() && !before.definitions.jobs.is_empty() {
+            if new.is_empty() && !before.definitions.is_empty() {
                 let advice = "start without them to keep those, or remove them with `tidegate apply --prune`";
                 return Err(Error::Setup(format!(
-                    "the definitions have no jobs, and the store's have some; {advice}"
+                    "the definitions have no jobs or routes, and the store's have some; {advice}"
                 )));
             }
             let changes = before.definitions.changes_to(&new);

@@ -67,10 +67,14 @@ impl Engine {
     pub(super) fn notice(&mut self, state: &mut State, facts: &[Fact]) {
         self.published.contact.set_turn(state.head().turn);
         self.duties.last_run_seen = self.duties.last_run_seen.max(state.head().last_run);
+        let last = Some(state.last_event());
+        self.published.last_event.send_if_modified(|known| std::mem::replace(known, last) != last);
         for fact in facts {
             match fact {
                 Fact::Finished { run, .. } if !self.watchers.is_empty() => drop(self.watchers.remove(run)),
                 Fact::Put(Record::Definitions(_) | Record::Credential(_)) => {
+                    // A new route has its limits before the proxy hears of it.
+                    self.published.desk.confer(state, self.clock.now());
                     self.published.update(state);
                     self.chores.next = Instant::now();
                 }

@@ -6,6 +6,7 @@ use tidegate_store::StoreError;
 
 use super::Engine;
 use crate::Error;
+use crate::cluster::Seen;
 use crate::inbox::Write;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -41,6 +42,8 @@ impl Engine {
             is_being_tried: false,
         });
         self.published.set_store_is_failing(true);
+        let is_other = |seen: &&Seen| seen.node != self.capacity.node && seen.is_up();
+        self.published.desk.set_alone(self.published.roster().nodes.iter().find(is_other).is_none());
         writes.into_iter().rev().for_each(|write| self.writes.push_front(write));
         self.refuse_callers();
         self.polls.release_all(self.state.as_mut());
@@ -53,6 +56,7 @@ impl Engine {
     pub(super) fn end_outage(&mut self) {
         if self.outage.take().is_some() {
             self.published.set_store_is_failing(false);
+            self.published.desk.set_alone(false);
             tracing::info!("the store is working again");
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
-use tidegate_core::{ENDLESS_LEASE, PollId, Report, Start, State, Token, Verdict};
+use tidegate_core::{ENDLESS_LEASE, PollId, Report, Start, State, Token, Urgency, Verdict};
 use tidegate_store::Material;
 
 use crate::api::Assignment;
@@ -49,7 +49,7 @@ impl Polls {
     pub(super) fn answer(
         &mut self,
         starts: Vec<(Start, Material)>,
-        stops: &[Token],
+        stops: &[(Token, Urgency)],
         state: &mut State,
     ) -> Vec<Report> {
         if self.open.is_empty() {
@@ -73,7 +73,7 @@ impl Polls {
             });
         }
         if !stops.is_empty() {
-            let stops: HashSet<&Token> = stops.iter().collect();
+            let stops: HashSet<&Token> = stops.iter().map(|(token, _)| token).collect();
             let told =
                 self.open.values().filter(|open| open.call.holding.iter().any(|token| stops.contains(token)));
             due.extend(told.map(|open| open.call.id));

@@ -8,9 +8,11 @@ use hashbrown::HashMap;
 use parking_lot::RwLock;
 use tidegate_core::{Credential, State, Versioned};
 use tidegate_defs::Name;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Contact, Presence, Roster};
+use crate::guard::Desk;
 
 /// An engine that has not come round for this long is stuck, and is left no work.
 const STUCK_AFTER: Duration = Duration::from_secs(2);
@@ -20,7 +22,10 @@ pub(crate) struct Published {
     /// With when the engine last showed life.
     presence: RwLock<(Presence, Option<Instant>)>,
     roster: RwLock<Arc<Roster>>,
-    definitions: RwLock<Arc<Versioned>>,
+    definitions: watch::Sender<Arc<Versioned>>,
+    pub(crate) desk: Arc<Desk>,
+    /// `None` once the node has stopped.
+    pub(crate) last_event: watch::Sender<Option<u64>>,
     credentials: RwLock<HashMap<[u8; 32], Arc<Credential>>>,
     store_is_failing: AtomicBool,
     /// A shutdown has begun, no attempt is running, and every result is recorded.
@@ -28,13 +33,15 @@ pub(crate) struct Published {
 }
 
 impl Published {
-    pub(crate) fn new(presence: Presence) -> Self {
+    pub(crate) fn new(presence: Presence, desk: Arc<Desk>) -> Self {
         let (contact, roster, definitions, credentials, store_is_failing, drained) = Default::default();
         Self {
             contact,
             presence: (presence, None).into(),
             roster,
             definitions,
+            desk,
+            last_event: watch::Sender::new(Some(0)),
             credentials,
             store_is_failing,
             drained,
@@ -45,6 +52,7 @@ impl Published {
         let (presence, showed_life) = self.presence.read().clone();
         Presence {
             responsive: showed_life.is_some_and(|at| at.elapsed() < STUCK_AFTER) && !self.store_is_failing(),
+            traffic: self.desk.traffic(),
             ..presence
         }
     }
@@ -68,7 +76,7 @@ impl Published {
 
     pub(super) fn update(&self, state: &State) {
         self.contact.keep_up_with(&state.definitions().definitions);
-        *self.definitions.write() = state.definitions().clone();
+        self.definitions.send_replace(state.definitions().clone());
         *self.credentials.write() = state.credentials().map(|each| (each.hash, each.clone())).collect();
     }
 
@@ -81,7 +89,11 @@ impl Published {
     }
 
     pub(crate) fn definitions(&self) -> Arc<Versioned> {
-        self.definitions.read().clone()
+        self.definitions.borrow().clone()
+    }
+
+    pub(crate) fn watch_definitions(&self) -> watch::Receiver<Arc<Versioned>> {
+        self.definitions.subscribe()
     }
 
     pub(crate) fn credential(&self, hash: &[u8; 32]) -> Option<Arc<Credential>> {

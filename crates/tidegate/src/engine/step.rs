@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use tidegate_core::{Accepted, Decided, Event, EventKind, Refusal, Report, State, Turn, Verdict};
+use tidegate_core::{Accepted, Decided, Refusal, Report, State, Turn, Verdict};
 use tidegate_store::{Batch, Fetched, LogChunk, Mail, Material, Needs, StoreError};
 
 use super::Engine;
-use crate::Error;
 use crate::inbox::{Reply, Submit, Submitted, WorkCall, Write};
+use crate::{Error, events};
 
 /// A write that has been decided, and waits for the commit.
 pub(super) enum Answer {
@@ -29,6 +29,11 @@ impl Engine {
     pub(super) fn take_turn(&mut self) {
         let Some(state) = &mut self.state else { return };
         state.set_cut_off(self.published.contact.is_cut_off());
+        // During an outage the state may be far behind, and the guard does better without it.
+        if self.outage.is_none() {
+            self.published.desk.confer(state, self.clock.now());
+        }
+        let events_after = state.unfed_after();
         let has_duties = self.duties.has_mail
             || self.duties.has_silent
             || self.duties.must_declare
@@ -39,18 +44,19 @@ impl Engine {
             && !state.wants_turn(self.clock.now())
         {
             let stops = state.take_stops();
-            stops.iter().for_each(|token| self.executor.stop(*token));
+            self.executor.stop(&stops);
             return drop(self.polls.answer(Vec::new(), &stops, state));
         }
         let (writes, began) = (self.next_writes(), Instant::now());
         let mail = if std::mem::take(&mut self.duties.has_mail) { self.store.mail() } else { Ok(Vec::new()) };
         let (mail, (fetched, has_failed_over)) =
-            match mail.and_then(|mail| Ok((self.begin(&needs(&writes, &mail))?, mail))) {
+            match mail.and_then(|mail| Ok((self.begin(&needs(&writes, &mail, events_after))?, mail))) {
                 Ok((begun, mail)) => (mail, begun),
                 Err(error) => return self.begin_outage(&error, writes),
             };
         self.duties.has_mail = !mail.is_empty();
         let mut state = self.state.take().expect("a turn has begun");
+        self.published.desk.confer(&mut state, self.clock.now());
         let (decided, owed) = self.decide(&mut state, writes, mail, fetched, has_failed_over);
         let mut batch = Batch::new(&decided, &owed.logs);
         batch.took_mail = self.duties.has_mail;
@@ -129,6 +135,7 @@ impl Engine {
         {
             turn.take_mailed(submission, fault, &user, &mut fetched.idempotency);
         }
+        fetched.events.iter().for_each(|(after, events, is_all)| turn.feed(*after, events, *is_all));
         for write in writes {
             match write {
                 Write::Report(report) => {
@@ -164,7 +171,8 @@ impl Engine {
         let Decided { facts, starts, stops, events, head, .. } = decided;
         let (remote, local) = starts.into_iter().zip(materials).partition(|(start, _)| start.poll.is_some());
         self.executor.start(local);
-        stops.iter().for_each(|token| self.executor.stop(*token));
+        self.executor.stop(&stops);
+        self.published.desk.confer(state, self.clock.now());
         self.notice(state, &facts);
         for answer in answers {
             match answer {
@@ -182,7 +190,7 @@ impl Engine {
         }
         let undelivered = self.polls.answer(remote, &stops, state);
         self.writes.extend(undelivered.into_iter().map(Write::Report));
-        events.iter().for_each(log);
+        events.iter().for_each(events::log);
     }
 
     fn undo(&mut self, error: &StoreError, decided: Decided, owed: Owed) {
@@ -204,12 +212,12 @@ impl Engine {
     }
 }
 
-fn needs(writes: &[Write], mail: &[Mail]) -> Needs {
+fn needs(writes: &[Write], mail: &[Mail], events_after: Option<u64>) -> Needs {
     let identity =
         |Mail { submission, .. }: &Mail| Some((submission.job.clone(), submission.idempotency_key.clone()?));
     let (identities, mail) =
         (mail.iter().filter_map(identity).collect(), mail.iter().map(|each| each.id).collect());
-    let mut needs = Needs { identities, mail, finished: Vec::new() };
+    let mut needs = Needs { identities, mail, events_after, finished: Vec::new() };
     for write in writes {
         match write {
             Write::Submit(submit) => {
@@ -233,14 +241,4 @@ fn hear_worker(turn: &mut Turn, call: &mut WorkCall) {
         }
     }
     turn.renew(&call.holding);
-}
-
-fn log(Event { kind, subject, run, user, message }: &Event) {
-    let (run, user) = (run.map(|run| run.0), user.as_deref());
-    // Messages quote what jobs wrote, which must not forge a line of the log.
-    let message = message.replace(char::is_control, " ");
-    match kind {
-        EventKind::Operator(_) => tracing::info!(event = %kind, %subject, user, "{message}"),
-        _ => tracing::warn!(event = %kind, %subject, run, "{message}"),
-    }
 }

@@ -10,7 +10,7 @@ use capture::Capture;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use secrecy::ExposeSecret;
-use tidegate_core::{Report, Verdict};
+use tidegate_core::{Report, Urgency, Verdict};
 use tidegate_defs::{Command, ExitCodes, FillError, Text};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -115,7 +115,9 @@ async fn supervise(
         let mut notices = BufReader::new(notices).lines();
         let renew_every = task.job.terms.lost_after.unwrap_or_default() / 20;
         let (mut group, mut interrupted) = (None, None);
+        let mut urgencies = [Urgency::Ask, Urgency::Insist, Urgency::Force].into_iter().peekable();
         let exit = loop {
+            let next = urgencies.peek().copied().filter(|_| interrupted.is_some());
             tokio::select! {
                 biased;
                 line = notices.next_line() => match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
@@ -126,10 +128,15 @@ async fn supervise(
                         break Err(io::Error::other("it was killed"));
                     }
                 },
-                report = &mut interruption, if interrupted.is_none() => {
-                    interrupted = Some(report);
+                report = &mut interruption, if interrupted.is_none() => interrupted = Some(report),
+                () = task.stop.reaches(next.unwrap_or(Urgency::Force)), if next.is_some() => {
+                    let order = urgencies.next().map_or(keeper::KILL, |urgency| match urgency {
+                        Urgency::Ask => keeper::ASK,
+                        Urgency::Insist => keeper::STOP,
+                        Urgency::Force => keeper::KILL,
+                    });
                     // If this fails the keeper has gone, which the other branch sees.
-                    let _ = control.write_all(keeper::STOP).await;
+                    let _ = control.write_all(format!("{order}\n").as_bytes()).await;
                 }
                 () = tokio::time::sleep(renew_every), if orders.lease.is_some() => {
                     let until = task.lease_deadline(tools, ENDED).unwrap_or_default();

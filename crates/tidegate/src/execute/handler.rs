@@ -6,11 +6,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidegate_core::{Report, RunId, Verdict};
+use tidegate_core::{Report, RunId, Urgency, Verdict};
 use tidegate_defs::{Json, Key, Time};
-use tokio_util::sync::CancellationToken;
 
-use super::{Task, Tools};
+use super::{Signal, Task, Tools};
 use crate::cluster::ENDED;
 
 /// What a handler knows of the attempt that it is running.
@@ -23,20 +22,20 @@ pub struct Attempt {
     /// Empty if the run has none.
     pub key: Key,
     pub scheduled_at: Time,
-    stop: CancellationToken,
+    stop: Signal,
 }
 
 impl Attempt {
-    /// Whether a cancel, a timeout or a shutdown has asked it to stop. The handler should then
-    /// return an error: `Ok` always means that the work is done. After the job's `stop_grace`, its
-    /// future is dropped.
+    /// Whether a cancel, a timeout, a stop or a shutdown has asked it to stop. The handler should
+    /// then return an error: `Ok` always means that the work is done. After the job's `stop_grace`,
+    /// its future is dropped, unless an operator has only asked.
     pub fn is_stopping(&self) -> bool {
-        self.stop.is_cancelled()
+        self.stop.has_reached(Urgency::Ask)
     }
 
     /// Waits until `is_stopping`.
     pub async fn stopping(&self) {
-        self.stop.cancelled().await;
+        self.stop.reaches(Urgency::Ask).await;
     }
 }
 
@@ -99,9 +98,15 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
         biased;
         result = &mut work => result,
         interrupted = task.interruption(tools) => {
-            task.stop.cancel();
+            let grace = async {
+                task.stop.reaches(Urgency::Insist).await;
+                tokio::time::sleep(task.job.terms.stop_grace).await;
+            };
             let last_words = tokio::select! {
-                ended = tokio::time::timeout(task.job.terms.stop_grace, work) => ended.ok(),
+                biased;
+                ended = work => Some(ended),
+                () = grace => None,
+                () = task.stop.reaches(Urgency::Force) => None,
                 () = task.silence(tools, ENDED) => None,
             };
             let Some(Ok(output)) = last_words else { return interrupted };
@@ -114,7 +119,7 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
             ..task.report(Verdict::Succeeded)
         },
         // The handler saw the signal before this function did.
-        Err(_) if task.stop.is_cancelled() => task.interruption(tools).await,
+        Err(_) if task.stop.has_reached(Urgency::Ask) => task.interruption(tools).await,
         Err(Failure::Retry(message)) => task.report(Verdict::Retry).saying(message),
         Err(Failure::Fatal(message)) => task.report(Verdict::Failed).saying(message),
         Err(Failure::Defer(pause)) => task.report(Verdict::Deferred(Some(pause))),

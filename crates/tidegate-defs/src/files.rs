@@ -1,0 +1,86 @@
+//! The files that definitions come from.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+/// All the files of one set of definitions together.
+pub(crate) const MAX_SOURCE_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct SourceFile {
+    /// Shown in diagnostics.
+    pub name: String,
+    pub text: String,
+}
+
+/// Definitions as text, not yet checked.
+#[derive(Debug, Clone)]
+pub struct Sources {
+    pub files: Vec<SourceFile>,
+    /// Where commands run, and what relative paths start from.
+    pub folder: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("can't read {}: {error}", path.display())]
+    Io { path: PathBuf, error: io::Error },
+    #[error("{} has no .toml files", .0.display())]
+    Empty(PathBuf),
+    #[error("{} is over the limit of {MAX_SOURCE_BYTES} bytes", .0.display())]
+    TooLarge(PathBuf),
+}
+
+impl Sources {
+    /// Definitions written in a program. Their folder is its working directory.
+    pub fn text(text: impl Into<String>) -> Self {
+        let folder = std::env::current_dir().unwrap_or_default();
+        Self { files: vec![SourceFile { name: "definitions".into(), text: text.into() }], folder }
+    }
+
+    /// Reads one file, or the `.toml` files directly in a folder.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, ReadError> {
+        let path = path.as_ref();
+        let mut folder = std::path::absolute(path).map_err(failed(path))?;
+        let paths = if path.is_dir() {
+            toml_files(path).map_err(failed(path))?
+        } else {
+            folder.pop();
+            vec![path.to_owned()]
+        };
+        if paths.is_empty() {
+            return Err(ReadError::Empty(path.into()));
+        }
+        let files = paths.iter().map(|path| read_file(path)).collect::<Result<_, _>>()?;
+        Ok(Self { files, folder })
+    }
+}
+
+fn failed(path: &Path) -> impl Fn(io::Error) -> ReadError {
+    move |error| ReadError::Io { path: path.into(), error }
+}
+
+fn read_file(path: &Path) -> Result<SourceFile, ReadError> {
+    if fs::metadata(path).map_err(failed(path))?.len() > MAX_SOURCE_BYTES as u64 {
+        return Err(ReadError::TooLarge(path.into()));
+    }
+    Ok(SourceFile { name: path.display().to_string(), text: fs::read_to_string(path).map_err(failed(path))? })
+}
+
+fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        // Editors keep their locks and backups in hidden files.
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        if name.ends_with(".toml") && !name.starts_with('.') {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,86 @@
+//! Reading events, and following them.
+
+use tidegate_core::Event;
+use tidegate_defs::EventFilter;
+use tokio::sync::watch;
+
+use super::{Handle, MAX_BATCH, check_count};
+use crate::Error;
+use crate::api::EventQuery;
+
+const USUAL_LAST: usize = 100;
+const PAGE: usize = 1000;
+const MOST_PATTERNS: usize = 100;
+
+/// The domain's events, a few at a time, oldest first.
+pub struct EventReader {
+    handle: Handle,
+    filter: EventFilter,
+    /// Read, and not yet given.
+    first: Vec<Event>,
+    after: u64,
+    /// The last to give, for a reader that doesn't follow.
+    end: Option<u64>,
+    latest: watch::Receiver<Option<u64>>,
+}
+
+impl Handle {
+    pub async fn events(
+        &self,
+        EventQuery { after, last, types, subjects, follow }: EventQuery,
+    ) -> Result<EventReader, Error> {
+        let patterns = |list: Option<String>, read: fn(&str) -> Result<String, _>| {
+            let all: Vec<&str> = list.iter().flat_map(|list| list.split(',')).collect();
+            check_count("the number of patterns", all.len(), MOST_PATTERNS)?;
+            all.into_iter()
+                .map(read)
+                .collect::<Result<_, _>>()
+                .map_err(|mistake: tidegate_defs::Mistake| Error::invalid(mistake.to_string()))
+        };
+        let (types, subjects) =
+            (patterns(types, EventFilter::read_type)?, patterns(subjects, EventFilter::read_subject)?);
+        let (filter, last) =
+            (EventFilter { types, subjects }, check_count("last", last.unwrap_or(USUAL_LAST), MAX_BATCH)?);
+        let newest = self.read(|state, _| state.last_event()).await?;
+        let wanted = filter.clone();
+        let first = if after.is_some() {
+            Vec::new()
+        } else {
+            self.query(move |reader| reader.events(&wanted, None, last)).await?
+        };
+        Ok(EventReader {
+            handle: self.clone(),
+            filter,
+            // An id from another store would hide all that comes before it is reached.
+            after: after
+                .map_or(first.last().map_or(newest, |event| event.id.max(newest)), |after| after.min(newest)),
+            first,
+            end: (follow == Some(false)).then_some(newest),
+            latest: self.shared.published.last_event.subscribe(),
+        })
+    }
+}
+
+impl EventReader {
+    /// The next events, or `None` at the end. Dropping the future loses none.
+    pub async fn next(&mut self) -> Result<Option<Vec<Event>>, Error> {
+        if !self.first.is_empty() {
+            return Ok(Some(std::mem::take(&mut self.first)));
+        }
+        while self.end.is_none_or(|end| self.after < end) {
+            let after = self.after;
+            let is_news = |latest: &Option<u64>| latest.is_none_or(|latest| latest > after);
+            let Some(latest) = self.latest.wait_for(is_news).await.ok().and_then(|latest| *latest) else {
+                break;
+            };
+            let filter = self.filter.clone();
+            let events = self.handle.query(move |reader| reader.events(&filter, Some(after), PAGE)).await?;
+            let read = events.last().map_or(0, |last| last.id);
+            self.after = if events.len() == PAGE { read } else { read.max(latest) };
+            if !events.is_empty() {
+                return Ok(Some(events));
+            }
+        }
+        Ok(None)
+    }
+}

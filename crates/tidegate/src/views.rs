@@ -1,0 +1,155 @@
+//! Jobs, gates, routes and sources as callers see them.
+
+use hashbrown::HashMap;
+use tidegate_core::{GateUse, Origin, Refusal, State, Traffic};
+use tidegate_defs::{Name, Target};
+
+use crate::api::{GateView, JobView, Limit, RouteView, ScheduleView, SourceView};
+
+pub(crate) struct Views<'a> {
+    state: &'a State,
+    /// Of every node.
+    traffic: HashMap<Target, Traffic>,
+}
+
+fn names(names: &[Name]) -> Vec<String> {
+    names.iter().map(ToString::to_string).collect()
+}
+
+impl<'a> Views<'a> {
+    pub(crate) fn new(state: &'a State, each_node: Vec<(Target, Traffic)>) -> Self {
+        let mut traffic = HashMap::<Target, Traffic>::new();
+        for (target, Traffic { in_flight, queued, timing }) in each_node {
+            let sum = traffic.entry(target).or_default();
+            *sum = Traffic {
+                in_flight: sum.in_flight + in_flight,
+                queued: sum.queued + queued,
+                timing: sum.timing.and(timing),
+            };
+        }
+        Self { state, traffic }
+    }
+
+    fn undefined(&self, target: Target) -> Refusal {
+        Refusal::undefined(target, &self.state.definitions().definitions)
+    }
+
+    pub(crate) fn jobs(&self) -> Vec<JobView> {
+        self.state.jobs().filter_map(|(name, _)| self.job(name).ok()).collect()
+    }
+
+    pub(crate) fn job(&self, name: &Name) -> Result<JobView, Refusal> {
+        let job = self.state.definitions().definitions.jobs.get(name);
+        let schedules = job.into_iter().flat_map(|job| &job.schedules).map(|schedule| {
+            let cursor = self.state.cursor(name, &schedule.id);
+            ScheduleView {
+                schedule: schedule.id.clone(),
+                next: cursor.and_then(|cursor| schedule.cron.after(cursor.through)),
+                skipped: cursor.map_or(0, |cursor| cursor.skipped),
+            }
+        });
+        Ok(JobView {
+            name: name.to_string(),
+            kind: job.map(|job| job.kind),
+            gate: self.gate(&Target::job(name.clone()))?,
+            counts: self.state.counts(name).unwrap_or_default(),
+            gates: job.map(|job| names(&job.terms.gates)).unwrap_or_default(),
+            tags: job.map(|job| names(&job.tags)).unwrap_or_default(),
+            schedules: schedules.collect(),
+        })
+    }
+
+    pub(crate) fn gates(&self) -> Vec<GateView> {
+        let names = self.state.definitions().definitions.gates.keys();
+        names.filter_map(|name| self.gate(&Target::gate(name.clone())).ok()).collect()
+    }
+
+    pub(crate) fn gate(&self, target: &Target) -> Result<GateView, Refusal> {
+        let GateUse {
+            in_flight,
+            lingering,
+            waiting,
+            pause,
+            closed_until,
+            blocked,
+            blocked_keys,
+            timing,
+            policy,
+        } = self.state.gate_use(target).ok_or_else(|| self.undefined(target.clone()))?;
+        let requests = self.traffic.get(target).cloned().unwrap_or_default();
+        let limits = self.state.settings(target).into_iter().map(|(setting, origin)| {
+            let (origin, by, until) = match origin {
+                Origin::Definitions => ("definitions".into(), None, None),
+                Origin::Policy(name) => (format!("policy/{name}"), None, None),
+                Origin::Limit { by, until } => ("limit".into(), Some(by.into()), Some(until)),
+            };
+            Limit { key: setting.key().into(), value: setting.value(), origin, by, until }
+        });
+        let enabled_by_guard = closed_until.is_none() && blocked.is_none();
+        Ok(GateView {
+            name: target.name.to_string(),
+            enabled: pause.is_none() && enabled_by_guard,
+            enabled_by_operator: pause.is_none(),
+            enabled_by_guard,
+            paused: pause,
+            closed_until,
+            blocked,
+            blocked_keys,
+            in_flight: in_flight + lingering + requests.in_flight,
+            lingering,
+            requests: requests.in_flight,
+            waiting,
+            queued: requests.queued,
+            average_ms: timing.and(requests.timing).average_ms().unwrap_or(0.0),
+            policy: policy.map(Into::into),
+            limits: limits.collect(),
+        })
+    }
+
+    pub(crate) fn routes(&self) -> Vec<RouteView> {
+        self.state.definitions().definitions.routes.keys().filter_map(|name| self.route(name).ok()).collect()
+    }
+
+    pub(crate) fn route(&self, name: &Name) -> Result<RouteView, Refusal> {
+        let gate = self.gate(&Target::route(name.clone()))?;
+        let route = &self.state.definitions().definitions.routes[name];
+        let proxy = route.proxy.as_ref();
+        let host = |host: &String| if host.starts_with('.') { format!("*{host}") } else { host.clone() };
+        Ok(RouteView {
+            gate,
+            path: proxy.map(|proxy| format!("{}/", proxy.path)),
+            host: proxy.and_then(|proxy| proxy.host.as_ref().map(host)),
+            upstream: proxy.map(|proxy| proxy.upstream.to_string()),
+            gates: names(&route.gates),
+        })
+    }
+
+    pub(crate) fn sources(&self) -> Vec<SourceView> {
+        self.state
+            .definitions()
+            .definitions
+            .sources
+            .keys()
+            .filter_map(|name| self.source(name).ok())
+            .collect()
+    }
+
+    pub(crate) fn source(&self, name: &Name) -> Result<SourceView, Refusal> {
+        let target = Target::source(name.clone());
+        let source = self
+            .state
+            .definitions()
+            .definitions
+            .sources
+            .get(name)
+            .ok_or_else(|| self.undefined(target.clone()))?;
+        Ok(SourceView {
+            name: name.to_string(),
+            job: source.job.to_string(),
+            events: source.events.types.clone(),
+            subjects: source.events.subjects.clone(),
+            paused: self.state.pause_of(&target).cloned(),
+            behind: self.state.unfed(name),
+        })
+    }
+}
