@@ -4,6 +4,7 @@
 mod load;
 mod nodes;
 mod postgres;
+mod routes;
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! A real server in a scratch folder, and a real backend for it to call.
 
 mod backend;
+mod live;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Reply};
+pub use live::{Counted, Traffic, Wire, free_port};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -106,7 +108,9 @@ impl Server {
     }
 
     pub fn up(&mut self) {
-        let _ = fs::remove_file(self.path(".tidegate/url"));
+        [".tidegate/url", ".tidegate/routes.url"]
+            .iter()
+            .for_each(|file| _ = fs::remove_file(self.path(file)));
         let log = File::options().create(true).append(true).open(self.path("server.log")).unwrap();
         let mut command = self.program(BINARY);
         command.arg("serve").args(&self.arguments);
