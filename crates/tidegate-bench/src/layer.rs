@@ -1,4 +1,4 @@
-//! The guard alone, with nobody else asking.
+//! The guard with no proxy: what it costs, and how soon a share moves.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
@@ -7,12 +7,15 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use http::{Request, Response};
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use tidegate::guard::Guard;
 use tower_layer::Layer;
 use tower_service::Service;
+
+use crate::rig::Rig;
 
 const KEYS: &str = "concurrency = 64\nbreaker = { average_time = '3s', failure_rate = 0.5 }";
 
@@ -62,4 +65,21 @@ async fn calls<B>(
         );
     }
     Ok(nanoseconds_each(count, began))
+}
+
+/// The worst case: another node had all of the limit until a moment ago.
+pub async fn share_moves() -> Result<f64> {
+    const LIMIT: usize = 100;
+    let (rig, mut nodes) = (Rig::new()?, Vec::new());
+    for number in 0..3 {
+        let node = rig
+            .node(number, &format!("[route.app]\nlayer = true\nconcurrency = {LIMIT}\nmax_wait = '30s'"))
+            .start()
+            .await?;
+        nodes.push((node.guard("app").await?, node));
+    }
+    drop(try_join_all((0..LIMIT).map(|_| nodes[0].0.admit())).await?);
+    let began = Instant::now();
+    let _held = try_join_all((0..LIMIT * 9 / 10).map(|_| nodes[1].0.admit())).await?;
+    Ok(began.elapsed().as_secs_f64() * 1000.0)
 }

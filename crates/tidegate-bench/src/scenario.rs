@@ -71,12 +71,14 @@ pub enum Scenario {
     Admission,
     /// What the tower layer adds to a call
     Layer,
+    /// Until one of three nodes has 90% of a route's limit
+    ShareMoves,
 }
 
 impl Scenario {
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency => "ms",
+            Self::Latency | Self::ShareMoves => "ms",
             Self::Memory | Self::MemoryKeyed => "bytes a run",
             Self::IdleMemory => "MB",
             Self::IdleCpu => "% of a core",
@@ -95,6 +97,7 @@ impl Scenario {
         matches!(
             self,
             Self::ThreeNodes
+                | Self::ShareMoves
                 | Self::OldSnapshot
                 | Self::Delayed
                 | Self::DelayedThreeNodes
@@ -146,6 +149,7 @@ impl Scenario {
             Self::RouteLarge => routes::large(Front::Route, scale).await,
             Self::RouteLargeHaproxy => routes::large(Front::Haproxy, scale).await,
             Self::Admission => layer::admission(runs * 25).await,
+            Self::ShareMoves => layer::share_moves().await,
             Self::Layer => layer::layer(runs * 25).await,
             Self::Load => footprint::load(runs).await,
             Self::IdleMemory => footprint::idle(scale).await.map(|(megabytes, _)| megabytes),

@@ -137,6 +137,13 @@ impl Window {
             (self.micros + sample.micros, self.failures + u32::from(sample.failed));
     }
 
+    /// Turns the latest success into a failure.
+    pub(crate) fn retract(&mut self) {
+        if let Some(sample) = self.samples.iter_mut().rfind(|sample| !sample.failed) {
+            (sample.failed, self.failures) = (true, self.failures + 1);
+        }
+    }
+
     pub(crate) fn timing(&self) -> Timing {
         Timing { calls: self.samples.len() as u64, micros: self.micros }
     }

@@ -110,8 +110,14 @@ impl Guard {
     }
 
     /// Whether the state should `confer` soon.
+    #[inline]
     pub fn has_news(&self) -> bool {
         !self.dirty.is_empty()
+    }
+
+    #[inline]
+    pub fn has_woken(&self) -> bool {
+        !self.woken.is_empty()
     }
 
     /// The waiters to `poll`.
@@ -129,10 +135,12 @@ impl Guard {
         self.paths[path.0].timeout
     }
 
-    pub fn traffic(&self) -> impl Iterator<Item = (&Target, Traffic)> {
-        let all = self.doors.iter().map(|door| {
+    /// Timings are left out for gates that have had no answer `since`.
+    pub fn traffic(&self, since: Steady) -> impl Iterator<Item = (&Target, Traffic)> {
+        let all = self.doors.iter().map(move |door| {
+            let timing = if door.answered_at >= since { door.window.timing() } else { Timing::default() };
             let queued = door.paths.iter().map(|path| self.paths[path.0].queue.len() as u32).sum();
-            (&door.target, Traffic { in_flight: door.in_flight, queued, timing: door.window.timing() })
+            (&door.target, Traffic { in_flight: door.in_flight, queued, timing })
         });
         all.filter(|(_, traffic)| *traffic != Traffic::default())
     }
@@ -156,10 +164,20 @@ impl Guard {
         self.serve(now);
     }
 
+    /// A call that was answered well has failed after all.
+    pub fn retract(&mut self, pass: &Pass, now: Steady) {
+        for id in &self.calls[pass.0].doors {
+            let door = &mut self.doors[*id as usize];
+            door.window.retract();
+            self.dirty.extend(door.judge(&[], now).then_some(id));
+        }
+        self.serve(now);
+    }
+
     /// `now` is asked for only if it is needed, since reading a clock costs as much as all the rest.
     pub fn leave(&mut self, pass: Pass, now: impl Fn() -> Steady) {
         let Call { doors, probes, .. } = self.calls.remove(pass.0);
-        for id in doors {
+        for &id in &doors {
             if self.doors[id as usize].release(probes.contains(&id)) {
                 self.dirty.insert(id);
             }

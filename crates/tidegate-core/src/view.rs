@@ -204,15 +204,15 @@ impl State {
             .map(|gate| &gate.target)
     }
 
-    /// The settings in force on a gate. A job's include a timeout from a shared gate's policy.
+    /// The settings in force on a gate. A job's or a route's include a timeout from a shared gate's policy.
     pub fn settings(&self, target: &Target) -> Vec<(Setting, Origin)> {
         let Some(id) = self.catalog.find_gate(target) else { return Vec::new() };
         let is_timeout = |setting: &Setting| matches!(setting, Setting::Timeout(_) | Setting::OnTimeout(_));
         let mut settings = self.stack(id, true).settings;
-        let job = self.catalog.find_job(&target.name).filter(|_| target.kind == TargetKind::Job);
-        for gate in job.iter().flat_map(|job| &self.catalog[*job].gates[1..]) {
+        let shared = self.definitions.definitions.gates_of(target).iter().cloned().map(Target::gate);
+        for gate in shared.filter_map(|gate| self.catalog.find_gate(&gate)) {
             for (new, origin) in
-                self.stack(*gate, false).settings.into_iter().filter(|(new, _)| is_timeout(new))
+                self.stack(gate, false).settings.into_iter().filter(|(new, _)| is_timeout(new))
             {
                 settings.retain(|(old, origin)| old.key() != new.key() || *origin != Origin::Definitions);
                 if settings.iter().all(|(old, _)| old.key() != new.key()) {

@@ -70,6 +70,15 @@ impl Definitions {
         }
     }
 
+    /// The shared gates that a job or a route passes.
+    pub fn gates_of(&self, Target { kind, name }: &Target) -> &[Name] {
+        match kind {
+            TargetKind::Job => self.jobs.get(name).map_or(&[], |job| &job.terms.gates),
+            TargetKind::Route => self.routes.get(name).map_or(&[], |route| &route.gates),
+            _ => &[],
+        }
+    }
+
     pub fn has(&self, target: &Target) -> bool {
         match target.kind {
             TargetKind::Source => self.sources.contains_key(&target.name),

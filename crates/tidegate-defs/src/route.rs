@@ -47,7 +47,9 @@ impl Proxy {
                 .is_some_and(|end| end.eq_ignore_ascii_case(own)),
             false => host.eq_ignore_ascii_case(own),
         });
-        path.strip_prefix(&self.path).filter(|rest| is_for_host && (rest.is_empty() || rest.starts_with('/')))
+        // Comparing with an empty string's dangling pointer is slow on some processors.
+        let rest = if self.path.is_empty() { Some(path) } else { path.strip_prefix(&self.path) };
+        rest.filter(|rest| is_for_host && (rest.is_empty() || rest.starts_with('/')))
     }
 
     /// Of the routes that match, the greatest wins: the most exact host, then the longest path.

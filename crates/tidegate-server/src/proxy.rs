@@ -86,6 +86,7 @@ async fn converse(stream: TcpStream, peer: Peer, router: Arc<Router>, closing: C
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
+            .writev(false)
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES as usize);
         let mut connection = pin!(builder.serve_connection(io, service).with_upgrades());
@@ -101,9 +102,18 @@ async fn answer(mut request: Request<Incoming>, router: &Router, peer: &Peer) ->
     if let Err(fault) = headers::check(&request) {
         return refuse(StatusCode::BAD_REQUEST, "bad_request", fault);
     }
-    let Some(entry) = router.find(headers::host_name(&request), request.uri().path()) else {
+    let (host, path) = (headers::host_name(&request), request.uri().path());
+    let Some(entry) = router.find(host, path) else {
         return refuse(StatusCode::NOT_FOUND, "no_route", "no route matches this host and path");
     };
+    let stricter = headers::plainly(path).and_then(|plain| router.find(host, &plain));
+    if stricter.is_some_and(|other| other.proxy.precedence() > entry.proxy.precedence()) {
+        return refuse(
+            StatusCode::BAD_REQUEST,
+            "bad_request",
+            "the path is another spelling of one that has its own route",
+        );
+    }
     let Some(upgrade) = headers::prepare_request(&mut request, &entry, peer) else {
         return refuse(
             StatusCode::URI_TOO_LONG,

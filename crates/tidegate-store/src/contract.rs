@@ -162,8 +162,8 @@ pub trait Store: Send {
     /// Deletes a bounded amount of history. True if there may be more.
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError>;
 
-    /// The same for events from before a time.
-    fn sweep_events(&mut self, before: Time) -> Result<bool, StoreError>;
+    /// The same for events from before a time, up to an id.
+    fn sweep_events(&mut self, before: Time, through: u64) -> Result<bool, StoreError>;
 
     // The rest matters only where nodes share the store.
 

@@ -56,11 +56,13 @@ pub(crate) fn unfed(snapshot: &dyn Snapshot, after: Option<u64>) -> Result<Optio
 }
 
 /// The id below which one sweep deletes, if the oldest event is from before `time`.
-pub(crate) fn sweep_bound(snapshot: &dyn Snapshot, time: i64) -> Result<Option<i64>> {
+pub(crate) fn sweep_bound(snapshot: &dyn Snapshot, time: i64, through: u64) -> Result<Option<i64>> {
     let first = snapshot.all("SELECT id, at FROM @events ORDER BY id LIMIT 1", &[], |row| {
         Ok((row.number::<i64>(0)?, row.number::<i64>(1)?))
     })?;
-    Ok(first.first().filter(|(_, at)| *at <= time).map(|(id, _)| id + EVENTS_AT_ONCE as i64))
+    Ok(first.first().filter(|(_, at)| *at <= time).and_then(|(id, _)| {
+        Some((id + EVENTS_AT_ONCE as i64).min(through as i64 + 1)).filter(|bound| bound > id)
+    }))
 }
 
 impl Reader {

@@ -229,8 +229,8 @@ impl Store for Postgres {
         self.with_session(|_, session| chores::sweep(session, sweep))
     }
 
-    fn sweep_events(&mut self, before: Time) -> Result<bool> {
-        self.with_session(|_, session| chores::sweep_events(session, before))
+    fn sweep_events(&mut self, before: Time, through: u64) -> Result<bool> {
+        self.with_session(|_, session| chores::sweep_events(session, before, through))
     }
 
     fn tidy(&mut self) -> Result<()> {

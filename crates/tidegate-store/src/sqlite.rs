@@ -147,8 +147,8 @@ impl Store for Sqlite {
         })
     }
 
-    fn sweep_events(&mut self, before: Time) -> Result<bool, StoreError> {
-        let Some(bound) = events::sweep_bound(&self.connection, before.0)? else { return Ok(false) };
+    fn sweep_events(&mut self, before: Time, through: u64) -> Result<bool, StoreError> {
+        let Some(bound) = events::sweep_bound(&self.connection, before.0, through)? else { return Ok(false) };
         let deleted =
             self.connection.execute("DELETE FROM events WHERE id < ? AND at <= ?", (bound, before.0))?;
         Ok(deleted == events::EVENTS_AT_ONCE)

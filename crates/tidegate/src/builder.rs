@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Heart, Presence};
 use crate::data::DataFolder;
-use crate::engine::{Engine, Opening, Published, Restarter, run_again};
+use crate::engine::{Engine, Opening, Published, Restarter};
 use crate::execute::{Clients, Executor, Handler, Tools, erase};
 use crate::guard::Desk;
 use crate::inbox::{Inbox, Input};
@@ -35,7 +35,7 @@ pub struct Builder {
     definitions: Option<Sources>,
     handlers: HashMap<Name, Handler>,
     capacity: Capacity,
-    restarter: Restarter,
+    restarter: Option<Restarter>,
 }
 
 impl Builder {
@@ -59,7 +59,7 @@ impl Builder {
             paused: false,
             definitions: None,
             handlers: HashMap::new(),
-            restarter: Box::new(run_again),
+            restarter: None,
             capacity,
         }
     }
@@ -142,9 +142,10 @@ impl Builder {
     }
 
     /// What to do when a handler won't stop, under `on_timeout = "restart"` or a stop by force. It
-    /// must end the process. By default the program is run again, with the same arguments and id.
+    /// must end the process. By default the program is run again, with the same arguments and id,
+    /// or exits if the node was shutting down.
     pub fn on_restart(mut self, restart: impl FnOnce() + Send + 'static) -> Self {
-        self.restarter = Box::new(restart);
+        self.restarter = Some(Box::new(restart));
         self
     }
 

@@ -23,7 +23,7 @@ use outage::Outage;
 use polls::Polls;
 pub(crate) use published::Published;
 use restart::Restart;
-pub(crate) use restart::{Restarter, run_again};
+pub(crate) use restart::Restarter;
 use tidegate_core::{Capacity, Head, RunId, State};
 
 use tidegate_store::{Store, StoreError};
@@ -71,7 +71,7 @@ impl Engine {
         inbox: Arc<Inbox>,
         published: Arc<Published>,
         executor: Executor,
-        restarter: Restarter,
+        restarter: Option<Restarter>,
         is_shared: bool,
     ) -> Result<Self, StoreError> {
         let mut engine = Self {
@@ -92,7 +92,7 @@ impl Engine {
             outage: None,
             shutdown: Shutdown::No,
             restart: None,
-            restarter: Some(restarter),
+            restarter,
         };
         engine.load()?;
         Ok(engine)

@@ -24,10 +24,10 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) use desk::Desk;
-use desk::Post;
+use desk::{Post, Reading};
 pub use layer::{Guarded, GuardedBody, GuardedFuture};
 pub use refusal::problem;
 pub use standalone::Guards;
@@ -46,13 +46,13 @@ pub struct Permit {
     pass: Option<Pass>,
     timeout: Option<Duration>,
     is_answered: bool,
+    has_failed: bool,
 }
 
 /// A place in a route's queue, which is given up when this is dropped.
 struct Place {
     guard: Guard,
     waiter: Option<WaiterId>,
-    alarm: Instant,
 }
 
 enum Arrival {
@@ -80,40 +80,37 @@ impl Guard {
     }
 
     fn arrive(&self) -> Arrival {
-        let (desk, path, now) = (&self.0.desk, self.0.path, Instant::now());
+        let (desk, path, now) = (&self.0.desk, self.0.path, Reading::now());
         desk.with(|inner| match inner.guard.enter(path, inner.clock.at(now)) {
             Entry::Admitted(pass) => Arrival::Answered(Ok(self.permit(pass, inner.guard.timeout(path)))),
             Entry::Refused(refused) => Arrival::Answered(Err(refused)),
-            Entry::Waiting(waiter, at) => Arrival::Queued(Place {
-                guard: self.clone(),
-                waiter: Some(waiter),
-                alarm: inner.clock.instant(at),
-            }),
+            Entry::Waiting(waiter, _) => Arrival::Queued(Place { guard: self.clone(), waiter: Some(waiter) }),
         })
     }
 
     fn permit(&self, pass: Pass, timeout: Option<Duration>) -> Permit {
-        Permit { guard: self.clone(), pass: Some(pass), timeout, is_answered: false }
+        Permit { guard: self.clone(), pass: Some(pass), timeout, is_answered: false, has_failed: false }
     }
 }
 
 impl Place {
     async fn wait(mut self) -> Result<Permit, Refused> {
         let (guard, waiter) = (self.guard.clone(), self.waiter.expect("it has not been answered"));
-        let mut alarm = pin!(tokio::time::sleep_until(self.alarm.into()));
+        let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
         poll_fn(|context| {
             loop {
-                let now = Instant::now();
+                let reading = Reading::now();
                 let polled = guard.0.desk.with(|inner| {
+                    let now = inner.clock.at(reading);
                     inner.wakers.remove(&waiter);
-                    match inner.guard.poll(waiter, inner.clock.at(now)) {
+                    match inner.guard.poll(waiter, now) {
                         Entry::Admitted(pass) => {
                             Ok(Ok(guard.permit(pass, inner.guard.timeout(guard.0.path))))
                         }
                         Entry::Refused(refused) => Ok(Err(refused)),
                         Entry::Waiting(_, at) => {
                             inner.wakers.insert(waiter, context.waker().clone());
-                            Err(inner.clock.instant(at))
+                            Err(at.since(now))
                         }
                     }
                 });
@@ -122,7 +119,7 @@ impl Place {
                         self.waiter = None;
                         return Poll::Ready(answer);
                     }
-                    Err(at) => alarm.as_mut().reset(at.into()),
+                    Err(wait) => alarm.as_mut().reset(tokio::time::Instant::now() + wait),
                 }
                 std::task::ready!(alarm.as_mut().poll(context));
             }
@@ -156,14 +153,22 @@ impl Permit {
     /// Only the first answer counts.
     pub fn answer(&mut self, has_failed: bool) {
         if let Some(pass) = self.pass.as_ref().filter(|_| !std::mem::replace(&mut self.is_answered, true)) {
-            let now = Instant::now();
+            let now = Reading::now();
+            self.has_failed = has_failed;
             self.guard.0.desk.with(|inner| inner.guard.answer(pass, has_failed, inner.clock.at(now)));
+        }
+    }
+
+    /// The backend answered well, and then failed to finish. That answer now counts as a failure.
+    pub fn broke_off(&mut self) {
+        if let Some(pass) = self.pass.as_ref().filter(|_| !std::mem::replace(&mut self.has_failed, true)) {
+            self.guard.0.desk.with(|inner| inner.guard.retract(pass, inner.clock.now()));
         }
     }
 
     /// Answers and frees the slots in one step.
     pub fn finish(mut self, has_failed: bool) {
-        let (pass, now) = (self.pass.take().expect("it is not being dropped"), Instant::now());
+        let (pass, now) = (self.pass.take().expect("it is not being dropped"), Reading::now());
         self.guard.0.desk.with(|inner| {
             let now = inner.clock.at(now);
             if !self.is_answered {

@@ -126,6 +126,25 @@ async fn tasks_that_give_up_at_any_moment_never_pass_the_limit_or_lose_a_slot() 
 }
 
 #[tokio::test]
+async fn a_timeout_and_a_stop_by_force_end_calls_and_their_bodies() {
+    let timed = app(Guard::new("a", "concurrency = 1\ntimeout = '50ms'").unwrap());
+    let mut stalled = call(&timed, "/stream").await;
+    assert!(stalled.frame().await.unwrap().is_err() && status(&timed, "/").await == 200);
+
+    let data = tempfile::tempdir().unwrap();
+    let node = Node::builder(data.path())
+        .definitions(Sources::text("[route.a]\nlayer = true"))
+        .start()
+        .await
+        .unwrap();
+    let app = app(node.guard("a").await.unwrap());
+    let stream = call(&app, "/stream").await.into_body().collect();
+    let stop = node.stop(Target::route("a"), tidegate::api::Stop { force: true, wait: None });
+    let (hung, stream, left) = tokio::join!(biased; status(&app, "/hang"), stream, stop);
+    assert_eq!((hung, stream.is_err(), left.unwrap().requests), (503, true, 0));
+}
+
+#[tokio::test]
 async fn a_nodes_guard_shares_its_gate_with_runs() {
     let data = tempfile::tempdir().unwrap();
     let definitions = "[gate.db]\nconcurrency = 1\n[job.a]\nworker = true\ngates = 'db'\n[route.a]\nlayer = true\ngates = 'db'\nmax_wait = '2m'";

@@ -54,6 +54,9 @@ impl Events {
                 Err(error) if !self.follow => return Err(error).context("the events broke off"),
                 _ => note("The connection has ended; trying again."),
             }
+            let began_after =
+                response.headers().get("tidegate-after").and_then(|id| id.to_str().ok()?.parse().ok());
+            query.after = query.after.or(began_after);
             response = loop {
                 tokio::time::sleep(RECONNECT_AFTER).await;
                 match open(&query).await {

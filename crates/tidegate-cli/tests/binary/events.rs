@@ -96,8 +96,14 @@ fn alerts_do_not_feed_on_alerts() {
 }
 
 #[test]
-fn old_events_are_deleted() {
-    let server = Server::start(&format!("retention = {{ events = '100ms' }}\n{FAILS}"));
+fn old_events_are_deleted_once_every_source_has_had_them() {
+    let source = "[job.alert]\nworker = true\n[source.alerts]\njob = 'alert'\nevents = 'run.failed'";
+    let server = Server::start(&format!("retention = {{ events = '100ms' }}\n{FAILS}{source}"));
+    server.cli(&["pause", "source/alerts"]);
     server.finished(server.submit("a", json!({})));
+    until("retention", || (server.rows("events", "true") == 2).then_some(()));
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    server.cli(&["resume", "source/alerts"]);
     until("retention", || (server.rows("events", "true") == 0).then_some(()));
+    assert_eq!(server.count("alert", "waiting"), 1);
 }

@@ -40,9 +40,9 @@ fn the_most_exact_route_gets_the_request_under_its_upstreams_path() {
         assert_eq!(answer.body, format!("GET {sent}"), "{host} {path}");
     }
     let calls = backend.count();
-    let statuses =
-        ["/erpx", "/v1/status", "/erp/../secret", "/erp/%2e%2e/secret"].map(|path| server.fetch(path).status);
-    assert_eq!((statuses, backend.count()), ([404, 404, 400, 400], calls));
+    let statuses = ["/erpx", "/v1/status", "/erp/../secret", "/erp/%2e%2e/secret", "/erp//%72eports/may"]
+        .map(|path| server.fetch(path).status);
+    assert_eq!((statuses, backend.count()), ([404, 404, 400, 400, 400], calls));
 }
 
 #[test]

@@ -109,6 +109,19 @@ fn an_upstream_that_breaks_off_frees_the_slot_and_the_client_sees_it() {
 }
 
 #[test]
+fn bodies_that_break_off_or_stall_open_the_breaker() {
+    let (server, accept) = by_hand("idle_timeout = '300ms'\nbreaker = { failure_rate = 1, samples = 2 }");
+    for hangs_up in [true, false] {
+        let (mut client, mut upstream) = asked(&server, &accept);
+        upstream.send("HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\nha");
+        has(client.head(), "200 OK");
+        let _open = (!hangs_up).then_some(upstream);
+        client.rest();
+    }
+    has(server.fetch("/").body, "2 of the last 2 calls failed");
+}
+
+#[test]
 fn each_timeout_frees_the_slot_and_a_lively_stream_outlasts_them() {
     let (server, accept) = by_hand(&format!("{ONE}header_timeout = '1s'\nidle_timeout = '1s'"));
     let (mut client, mut upstream) = asked(&server, &accept);

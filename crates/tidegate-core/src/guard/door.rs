@@ -67,11 +67,14 @@ pub(super) struct Door {
     pub(super) terms: DoorTerms,
     /// Those that are served here and pass it.
     pub(super) paths: Vec<PathId>,
+    /// Its paths have yet to take their times from its terms.
+    pub(super) is_relinked: bool,
     pub(super) in_flight: u32,
     pub(super) bucket: Bucket,
     /// The units of the rate that drain the bucket: those allowed, and any that still owe.
     pub(super) units: u32,
     pub(super) window: Window,
+    pub(super) answered_at: Steady,
     pub(super) trip: Option<Trip>,
     /// The last right to probe that has been used.
     pub(super) used_claim: Option<Steady>,
@@ -95,10 +98,12 @@ impl Door {
             target,
             terms,
             paths,
+            is_relinked: true,
             in_flight: 0,
             bucket,
             units: 0,
             window,
+            answered_at: Steady(0),
             trip: None,
             used_claim: None,
             arrivals,
@@ -172,6 +177,7 @@ impl Door {
     /// This and those below say whether the state should hear of the door.
     pub(super) fn hear(&mut self, sample: Sample, began: Steady, is_probe: bool, now: Steady) -> bool {
         let breaker = self.terms.limits.breaker;
+        self.answered_at = now;
         match self.trip.as_ref().filter(|trip| trip.is_breaker()) {
             None => {
                 self.window.push(sample, began, breaker.as_ref());

@@ -1,5 +1,7 @@
 //! Admitting a request, keeping it waiting, or refusing it.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use tidegate_defs::{Target, show_duration};
@@ -211,15 +213,21 @@ impl Guard {
     }
 
     /// Answers every waiter that can be answered, the longest waiting first.
+    #[inline]
     pub(super) fn serve(&mut self, now: Steady) {
-        if self.crowded.is_empty() {
-            return;
+        if !self.crowded.is_empty() {
+            self.serve_crowd(now);
         }
-        let mut open: smallvec::SmallVec<[PathId; 8]> = self.crowded.iter().copied().collect();
-        let age = |guard: &Self, path: PathId| guard.paths[path.0].queue.front().map(|waiter| waiter.id.1);
-        while let Some(place) = (0..open.len()).min_by_key(|place| age(self, open[*place])) {
-            if !self.serve_head(open[place], now) {
-                open.swap_remove(place);
+    }
+
+    fn serve_crowd(&mut self, now: Steady) {
+        let head = |guard: &Self, path: PathId| {
+            Reverse((guard.paths[path.0].queue.front().map(|head| head.id.1), path))
+        };
+        let mut heads: BinaryHeap<_> = self.crowded.iter().map(|path| head(self, *path)).collect();
+        while let Some(Reverse((_, path))) = heads.pop() {
+            if self.serve_head(path, now) {
+                heads.push(head(self, path));
             }
         }
     }
@@ -292,7 +300,7 @@ impl Guard {
                 probes.push(*id);
             }
         }
-        Pass(self.calls.insert(Call { doors: Doors::from_slice(&path.doors), began: Some(now), probes }))
+        Pass(self.calls.insert(Call { doors: path.doors.clone(), began: Some(now), probes }))
     }
 
     /// Whether a request waits for nothing but the right to probe, here or at another of its gates.
@@ -304,12 +312,12 @@ impl Guard {
     }
 
     fn note_arrival(&mut self, id: u32, is_waiting: bool, now: Steady) {
-        let demand = self.demand(id);
+        let demand = self.doors[id as usize].terms.is_contested.then(|| self.demand(id));
         let door = &mut self.doors[id as usize];
         if let Some((_, window)) = door.terms.limits.notification() {
             door.arrivals.add(window, now);
         }
-        let wanted = door.note_demand(demand, now);
+        let wanted = demand.map_or([0; 2], |demand| door.note_demand(demand, now));
         let needs = |which: usize| wanted[which] > door.terms.allowed[which] && door.may_grow(which);
         if !door.is_active || is_waiting && (needs(SLOTS) || needs(UNITS) || door.trip.is_some()) {
             door.is_active = true;
@@ -326,7 +334,8 @@ impl Guard {
             limited.map(|which| other.terms.whole[which].saturating_sub(used[which]).max(1)).min()
         };
         let door = &self.doors[id as usize];
-        let waiting = door.paths.iter().map(|path| &self.paths[path.0]).filter(|path| !path.queue.is_empty());
+        let waiting =
+            self.crowded.iter().map(|path| &self.paths[path.0]).filter(|path| path.doors.contains(&id));
         let queued = waiting.map(|path| {
             path.doors
                 .iter()

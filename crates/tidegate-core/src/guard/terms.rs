@@ -18,6 +18,8 @@ const USUAL_MAX_WAIT: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, Default)]
 pub(crate) struct DoorTerms {
     pub(crate) limits: Limits,
+    /// It wins over one that a route has from the definitions.
+    pub(crate) policy_timeout: Option<Option<Duration>>,
     pub(crate) is_paused: bool,
     pub(crate) deferred_until: Option<Steady>,
     pub(crate) trip: Option<Trip>,
@@ -38,6 +40,8 @@ pub(crate) struct DoorTerms {
     /// When the rate will have made up for the starts of runs.
     pub(crate) runs_paid_at: Steady,
     pub(crate) held_elsewhere: u32,
+    /// Runs or other nodes could use what this node holds.
+    pub(crate) is_contested: bool,
     /// The state must hear of its requests, not only of its trips.
     pub(crate) is_watched: bool,
     /// The last of the guard's news that has been committed.
@@ -77,7 +81,7 @@ impl Guard {
 
     /// Tells each door of the routes that are served through it.
     pub(super) fn link(&mut self) {
-        self.doors.iter_mut().for_each(|door| door.paths.clear());
+        self.doors.iter_mut().for_each(|door| (door.paths, door.is_relinked) = (Vec::new(), true));
         for (index, path) in
             self.paths.iter().enumerate().filter(|(_, path)| path.is_served && !self.is_closed)
         {
@@ -126,18 +130,23 @@ impl Guard {
         if terms.cut_at > door.terms.cut_at {
             self.cuts.extend(&door.paths);
         }
-        let owing = door.drain(footing, now);
+        let times = |terms: &DoorTerms| (terms.limits.max_wait, terms.limits.timeout, terms.policy_timeout);
+        let (owing, is_retimed) = (door.drain(footing, now), times(&terms) != times(&door.terms));
         let (reset_at, cut_at) =
             (terms.reset_at.max(door.terms.reset_at), terms.cut_at.max(door.terms.cut_at));
         door.terms = DoorTerms { reset_at, cut_at, ..terms };
         door.units = owing.max(door.allowed(UNITS, Footing::Granted));
         door.reopen_if_drained();
-        for path in door.paths.clone() {
+        for path in if is_retimed || door.is_relinked { door.paths.clone() } else { Vec::new() } {
             let path = &mut self.paths[path.0];
-            let limits = || path.doors.iter().map(|id| &self.doors[*id as usize].terms.limits);
-            let max_wait = limits().find_map(|limits| limits.max_wait).unwrap_or(USUAL_MAX_WAIT);
-            (path.max_wait, path.timeout) = (max_wait, limits().find_map(|limits| limits.timeout).flatten());
+            let terms = || path.doors.iter().map(|id| &self.doors[*id as usize].terms);
+            let max_wait = terms().find_map(|terms| terms.limits.max_wait).unwrap_or(USUAL_MAX_WAIT);
+            let timeout = terms()
+                .find_map(|terms| terms.policy_timeout)
+                .or(terms().find_map(|terms| terms.limits.timeout));
+            (path.max_wait, path.timeout) = (max_wait, timeout.flatten());
         }
+        self.doors[id as usize].is_relinked = false;
     }
 
     /// Has the next review include the gate.

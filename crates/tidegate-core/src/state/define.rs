@@ -94,7 +94,7 @@ impl State {
         };
         let own =
             |id: &GateId| Some(&self.catalog[*id].target).filter(|target| target.kind == TargetKind::Job);
-        if gates.iter().all(|id| own(id).is_some()) {
+        if gates.iter().all(|id| self.catalog[*id].target.kind != TargetKind::Gate) {
             return gates.iter().filter_map(|id| self.catalog.find_job(&own(id)?.name)).map(passes).collect();
         }
         let changed: HashSet<&GateId> = gates.iter().collect();
@@ -209,9 +209,11 @@ impl State {
 
     /// After a change to a policy or to a temporary limit.
     pub(super) fn relimit(&mut self, gates: Vec<GateId>) {
-        let has_route = gates.iter().any(|id| self.catalog[*id].target.kind == TargetKind::Route);
-        self.reconfigure(gates);
-        if has_route {
+        let reserves =
+            |state: &Self| gates.iter().map(|id| state.catalog[*id].limits.reserve).collect::<Vec<_>>();
+        let before = reserves(self);
+        self.reconfigure(gates.clone());
+        if reserves(self) != before {
             self.link_routes();
         }
     }

@@ -35,6 +35,8 @@ pub(crate) struct Attempt {
     pub(crate) forced: Option<Steady>,
     /// Its holder has been asked to stop.
     pub(crate) is_asked: bool,
+    /// Its timeout has been published.
+    pub(crate) is_overdue: bool,
     /// Its timeout would be news.
     pub(crate) is_unremarked: bool,
     alarm: Option<Steady>,
@@ -58,7 +60,7 @@ impl Attempt {
     }
 
     /// When a handler that is still running is reason to restart its node.
-    pub(crate) fn stuck_at(&self) -> Option<Steady> {
+    pub(crate) fn stuck_at(&self, listening_since: Steady) -> Option<Steady> {
         let terms = &self.grant.terms;
         let timeout = self.timeout_at().filter(|_| terms.on_timeout == OnTimeout::Restart);
         timeout
@@ -66,7 +68,7 @@ impl Attempt {
             .into_iter()
             .chain(self.forced)
             .min()
-            .map(|at| at + TIME_TO_END)
+            .map(|at| at.max(listening_since) + TIME_TO_END)
     }
 
     pub(crate) fn lease_end(&self, listening_since: Steady) -> Option<Steady> {
@@ -114,6 +116,7 @@ impl State {
             cancelled,
             forced,
             is_asked: false,
+            is_overdue: false,
             is_unremarked: true,
             alarm,
         };
@@ -194,6 +197,7 @@ impl State {
     /// What the phase of its run means to an attempt in flight.
     pub(super) fn enter_phase(&mut self, run: RunId, phase: Phase) {
         let Some(attempt) = self.attempts.get_mut(&run) else { return };
+        attempt.is_overdue |= phase == Phase::Overdue;
         attempt.is_unremarked &= !matches!(phase, Phase::Overdue | Phase::Cancelling);
         match phase {
             Phase::Cancelling => {
@@ -219,7 +223,12 @@ impl State {
         let Some(attempt) = self.attempts.get_mut(&run) else { return };
         let ends = match attempt.grant.worker {
             Some(_) => [attempt.lease_end(self.listening_since), attempt.given_up_at(self.listening_since)],
-            None => [attempt.stuck_at().filter(|_| attempt.grant.node == self.host.own.capacity.node), None],
+            None => [
+                attempt
+                    .stuck_at(self.listening_since)
+                    .filter(|_| attempt.grant.node == self.host.own.capacity.node),
+                None,
+            ],
         };
         let next =
             ends.into_iter().flatten().chain(attempt.timeout_at().filter(|_| attempt.is_unremarked)).min();

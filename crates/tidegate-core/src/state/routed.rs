@@ -10,7 +10,7 @@ use super::catalog::GateEntry;
 use crate::guard::{Ask, DoorTerms};
 use crate::ids::GateId;
 use crate::queues::Scope;
-use crate::share::{SLOTS, Shares, UNITS, divide};
+use crate::share::{SLOTS, Shares, UNCOUNTED, UNITS, divide};
 use crate::{Guard, Measure, NodeId, Now, Share, Steady, Versioned};
 
 #[derive(Debug, Default)]
@@ -50,7 +50,7 @@ impl GateEntry {
     /// The slots and the units of its rate. Zero for what is not limited.
     pub(crate) fn whole(&self) -> [u32; 2] {
         let units = self.limits.rate.filter(|rate| !rate.is_closed()).map(|rate| self.limits.burst_of(rate));
-        [self.limits.concurrency.unwrap_or(0), units.unwrap_or(0)]
+        [self.limits.concurrency, units].map(|count| count.unwrap_or(0).min(UNCOUNTED / 2))
     }
 
     /// What is kept for requests even when there are none.
@@ -193,9 +193,14 @@ impl State {
         // Less than it holds only after a limit has been lowered, or a node has come back.
         let room = [(SLOTS, free), (UNITS, whole[UNITS])]
             .map(|(which, free)| free.saturating_sub(routed.held_elsewhere(own, which)));
-        let trip = gate.trip(None);
+        let (trip, is_contested) =
+            (gate.trip(None), (gate.has_jobs || nodes > 1) && whole != [0; 2] || held != whole);
         DoorTerms {
             limits: gate.limits.clone(),
+            policy_timeout: gate
+                .policy
+                .as_ref()
+                .and_then(|name| self.policies.get(name)?.layer.limits().timeout),
             is_paused: gate.pause.is_some(),
             deferred_until: gate.closed_until,
             trip: trip.cloned(),
@@ -216,8 +221,8 @@ impl State {
                 bucket.empty_at(gate.rate(&Measure::Starts).map(|(rate, _)| rate))
             }),
             held_elsewhere: routed.held_elsewhere(own, SLOTS),
-            is_watched: (gate.has_jobs || nodes > 1) && whole != [0; 2]
-                || [SLOTS, UNITS].iter().any(|which| held[*which] < whole[*which])
+            is_contested,
+            is_watched: is_contested
                 || gate.limits.notify_rate.is_some()
                 || gate
                     .limits

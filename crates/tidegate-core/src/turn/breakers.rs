@@ -28,10 +28,11 @@ impl Turn<'_> {
         ticket: &Packed,
         verdict: Verdict,
         grant: &Grant,
+        is_overdue: bool,
     ) -> Option<Excuse> {
         let (now, began) = (self.now().steady, grant.started.steady);
         let has_failed = match verdict {
-            Verdict::Succeeded | Verdict::Failed => Some(ticket.phase == Phase::Overdue),
+            Verdict::Succeeded | Verdict::Failed => Some(is_overdue),
             Verdict::Retry | Verdict::TimedOut => Some(true),
             Verdict::Deferred(_) | Verdict::Stopped | Verdict::Lost | Verdict::Undelivered => None,
         };

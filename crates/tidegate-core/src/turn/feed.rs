@@ -16,6 +16,11 @@ impl State {
         self.hungry().map(|(_, cursor)| cursor).min()
     }
 
+    /// The last event that every source has taken. Retention must leave those after it.
+    pub fn fed_through(&self) -> u64 {
+        self.feeds.values().copied().fold(self.last_event, u64::min)
+    }
+
     fn hungry(&self) -> impl Iterator<Item = (&Source, u64)> {
         self.definitions.definitions.sources.values().filter_map(|source| {
             let cursor = self.feeds.get(&source.name).copied().filter(|cursor| *cursor < self.last_event)?;

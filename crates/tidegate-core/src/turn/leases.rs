@@ -72,7 +72,7 @@ impl Turn<'_> {
     fn judge_handler(&mut self, run: RunId) {
         let (state, now) = (&*self.state, self.now().steady);
         let attempt = state.attempts.get(&run).expect("it was just judged");
-        if attempt.stuck_at().is_none_or(|at| at > now) {
+        if attempt.stuck_at(state.listening_since).is_none_or(|at| at > now) {
             return self.state.arm_lease(run);
         }
         let (job, node) = (&state.catalog[attempt.hold.job], &state.host.own.capacity.name);
@@ -83,7 +83,7 @@ impl Turn<'_> {
             && !state.host.must_restart
         {
             let message = format!("node {node} restarts, since run {run} of job {} won't stop", job.name);
-            let event = Event::new(EventKind::NodeRestarting, Target::node(node.clone()), message);
+            let event = Event::new(EventKind::NodeRestarting, Target::job(job.name.clone()), message);
             self.events.push(Event { run: Some(run), ..event });
             (self.state.host.must_restart, self.state.host.draining) = (true, true);
         }

@@ -59,16 +59,16 @@ impl Turn<'_> {
         if let Some(until) = lingers_until.filter(|until| *until > self.now().steady) {
             self.linger(report.token, &ticket, &grant.terms, until);
         }
-        if report.verdict == Verdict::TimedOut && ticket.phase != Phase::Overdue {
+        let is_overdue = self.state.attempts.get(&run).is_some_and(|attempt| attempt.is_overdue);
+        if report.verdict == Verdict::TimedOut && !is_overdue {
             self.announce_timeout(run, &ticket, &grant.terms);
         }
         let has_breakers = self.state.catalog[ticket.job].has_breakers;
-        let excuse = if has_breakers { self.sample(run, &ticket, report.verdict, &grant) } else { None };
+        let excuse =
+            if has_breakers { self.sample(run, &ticket, report.verdict, &grant, is_overdue) } else { None };
         let is_put_off = excuse.as_ref().is_some_and(|excuse| excuse.pause.is_some());
         let (outcome, next) = self.judge(report.verdict, &ticket, &grant.terms, excuse);
-        if ticket.phase == Phase::Overdue
-            && matches!(outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Deferred)
-        {
+        if is_overdue && matches!(outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Deferred) {
             let took = show_duration(self.now().steady.since(grant.started.steady));
             let message = format!(
                 "attempt {} of run {run} ended after all, in {took}: {outcome}",

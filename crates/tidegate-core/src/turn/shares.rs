@@ -6,6 +6,9 @@ use crate::ids::GateId;
 use crate::share::UNITS;
 use crate::{Cause, Fact, Measure, MeterId, NodeId, Record, RecordId, Share, State, Trip};
 
+/// The right to probe must outlast the commit that gives it.
+const TIME_TO_PROBE: std::time::Duration = std::time::Duration::from_secs(1);
+
 impl State {
     /// The shares of other nodes, each with its gate.
     pub(super) fn shares_elsewhere(&self) -> impl Iterator<Item = (GateId, NodeId)> {
@@ -32,7 +35,8 @@ impl Turn<'_> {
                 && (ask.wants_probe && self.state.may_probe(id))
             {
                 let trip = trip.probing(breaker, gate.limits.timeout.flatten(), self.now().steady);
-                self.put_trip(id, None, Trip { prober: Some(own), ..trip });
+                let waits_from = trip.waits_from.max(self.now().steady + TIME_TO_PROBE);
+                self.put_trip(id, None, Trip { prober: Some(own), waits_from, ..trip });
             }
             if let Some(share) = self.state.next_share(id, &ask) {
                 let owing = if share.is_none() { ask.floor[UNITS] } else { 0 };

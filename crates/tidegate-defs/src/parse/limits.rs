@@ -76,6 +76,14 @@ fn check(field: Field, layer: &Layer, place: Place) {
             field.warn(format!("`{key}` is about runs, and none passes a route"), "set it on a job or a gate")
         }
         ("on_failure", ..) if !limits.ordered => needs("ordered"),
+        ("notify_rate", ..)
+            if limits
+                .notification()
+                .is_some_and(|(rate, window)| !rate.is_closed() && rate.count_in(window) == 0) =>
+        {
+            field
+                .warn("one arrival in the `notify_window` is above this rate", "set a longer `notify_window`")
+        }
         ("notify_window", ..) if limits.notify_rate.is_none() => needs("notify_rate"),
         ("reopen_at", _, Some(_)) if limits.concurrency.is_none() => needs("concurrency"),
         ("reopen_at", _, Some(ReopenAt::InFlight(count))) => below(count),

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
@@ -56,11 +56,13 @@ pub(super) async fn exchange(
     let ((head, body), now) = (request.into_parts(), Instant::now());
     let ((body, progress), end) = (Upload::new(body), now + permit.timeout().unwrap_or(AGES));
     let mut call = Call { entry, permit, progress, cut, end };
+    step_back().await;
     let (link, mut response) =
         match send(Request::from_parts(head, body), upgrade.is_some(), &mut call, now).await {
             Ok(answered) => answered,
             Err(fault) => return fail(call, fault),
         };
+
     let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     headers::prepare_response(response.headers_mut(), &call.entry, is_switching);
     *response.version_mut() = Version::HTTP_11;
@@ -77,6 +79,20 @@ pub(super) async fn exchange(
         }
         (true, None) => fail(call, Fault::Unreachable("it switched protocols unasked".into())),
     }
+}
+
+/// Goes behind the tasks that are ready. Requests then reach the upstream in bursts, and it is woken
+/// once for many; a request that has queued would otherwise be sent the moment that another ends.
+async fn step_back() {
+    let mut has_waited = false;
+    poll_fn(|context| match std::mem::replace(&mut has_waited, true) {
+        true => Poll::Ready(()),
+        false => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await
 }
 
 async fn send(

@@ -10,6 +10,8 @@ use hyper::http::uri::{Authority, PathAndQuery};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Uri, Version};
 
+use percent_encoding::percent_decode_str;
+
 use super::table::Entry;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -46,13 +48,18 @@ pub(super) fn check<B>(request: &Request<B>) -> Result<(), &'static str> {
     }
 }
 
-/// In any spelling that some server decodes, since it would lead out of the upstream's path.
+/// The path as the most lenient upstream would read it, if that may differ.
+pub(super) fn plainly(path: &str) -> Option<String> {
+    (path.contains(['%', ';', '\\']) || path.contains("//")).then(|| {
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
+        let segments = decoded.split(['/', '\\']).filter_map(|segment| segment.split(';').next());
+        segments.filter(|segment| !segment.is_empty()).flat_map(|segment| ["/", segment]).collect()
+    })
+}
+
+/// In any spelling, since it would lead out of the upstream's path.
 fn climbs(path: &str) -> bool {
-    if !path.contains(['.', '%']) {
-        return false;
-    }
-    let plain = path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-    plain.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
+    plainly(path).as_deref().unwrap_or(path).split('/').any(|segment| matches!(segment, "." | ".."))
 }
 
 /// Without its port, or the dot that may end a name.
@@ -117,7 +124,7 @@ pub(super) fn prepare_request<B>(
 
 fn target(uri: &Uri, entry: &Entry) -> Option<PathAndQuery> {
     let (own, base) = (&entry.proxy.path, entry.proxy.upstream.path());
-    if own == base.trim_end_matches('/') {
+    if !entry.is_moved {
         return uri.path_and_query().filter(|target| target.as_str().starts_with('/')).cloned().or_else(
             || format!("/{}", uri.query().map(|query| format!("?{query}")).unwrap_or_default()).parse().ok(),
         );

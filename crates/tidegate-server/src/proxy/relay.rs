@@ -83,11 +83,23 @@ async fn pump(
             }
             frame = next, if Instant::now() < end => frame,
             () = call.progress.changed() => continue,
-            () = sleep_until(idle_until) => return None,
+            () = sleep_until(idle_until) => {
+                // A stream with no length may just have nothing to say.
+                if body.size_hint().exact().is_some() && call.progress.now() == Sending::Done {
+                    call.permit.broke_off();
+                }
+                return None;
+            }
         };
         let frame = match frame {
             Some(Ok(frame)) if !body.is_end_stream() => frame,
-            last => return last.transpose().inspect_err(|error| call.entry.complain(error)).ok(),
+            Some(Err(_)) if call.progress.now() == Sending::BrokeOff => return None,
+            Some(Err(error)) => {
+                call.entry.complain(&error);
+                call.permit.broke_off();
+                return None;
+            }
+            last => return last.transpose().ok(),
         };
         tokio::select! {
             biased;

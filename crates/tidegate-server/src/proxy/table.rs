@@ -8,7 +8,7 @@ use hyper::header::HeaderValue;
 use parking_lot::{Mutex, RwLock};
 use tidegate::defs::{Proxy, Route};
 use tidegate::guard::Guard;
-use tidegate::{Handle, Routing, Versioned};
+use tidegate::{Handle, Name, Routing, Versioned};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
@@ -21,6 +21,8 @@ pub(super) struct Entry {
     pub(super) proxy: Proxy,
     pub(super) guard: Guard,
     pub(super) upstream: Upstream,
+    /// The upstream's path differs from the route's.
+    pub(super) is_moved: bool,
     /// For `X-Forwarded-Prefix`, if the route takes anything off the path.
     pub(super) prefix: Option<HeaderValue>,
     pub(super) tasks: TaskTracker,
@@ -40,7 +42,7 @@ impl Entry {
 #[derive(Default)]
 struct Table {
     definitions: Arc<Versioned>,
-    by_path: HashMap<String, Vec<Arc<Entry>>>,
+    by_path: HashMap<Name, Vec<Arc<Entry>>>,
     longest_path: usize,
 }
 
@@ -86,11 +88,11 @@ impl Router {
     fn rebuild(&self) {
         let mut table = self.table.write();
         let definitions = self.definitions.borrow().clone();
-        let mut by_path = HashMap::<String, Vec<Arc<Entry>>>::new();
+        let mut by_path = HashMap::<Name, Vec<Arc<Entry>>>::new();
         for Route { name, proxy, .. } in definitions.definitions.routes.values().map(|route| &**route) {
             let Some(proxy) = proxy else { continue };
             // One that hasn't changed keeps its connections.
-            let old = table.by_path.get(&proxy.path).into_iter().flatten();
+            let old = table.by_path.get(proxy.path.as_str()).into_iter().flatten();
             let entry = old
                 .into_iter()
                 .find(|old| old.guard.route() == name && old.proxy == *proxy)
@@ -101,14 +103,15 @@ impl Router {
                         proxy: proxy.clone(),
                         guard: self.routing.guard(name),
                         upstream: Upstream::new(proxy),
+                        is_moved,
                         prefix: proxy.path.parse().ok().filter(|_| is_moved && !proxy.path.is_empty()),
                         tasks: self.tasks.clone(),
                         complained: Mutex::default(),
                     })
                 });
-            by_path.entry(proxy.path.clone()).or_default().push(entry);
+            by_path.entry(proxy.path.as_str().into()).or_default().push(entry);
         }
-        let longest_path = by_path.keys().map(String::len).max().unwrap_or(0);
+        let longest_path = by_path.keys().map(Name::len).max().unwrap_or(0);
         *table = Table { definitions, by_path, longest_path };
     }
 }

@@ -146,7 +146,10 @@ impl Upstream {
             *self.multiplexed.lock() = Some(sender.clone());
             return Ok(Link::Two(sender));
         }
-        let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(stream));
+        let handshake = http1::Builder::new()
+            .writev(false)
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         Ok(Link::One(Box::new(Http1 { sender, connection: Some(Box::pin(connection.with_upgrades())) })))
     }

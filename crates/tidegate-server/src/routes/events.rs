@@ -37,6 +37,7 @@ async fn events(
             })?);
     }
     let reader = caller.events(query).await?;
+    let position = [("tidegate-after", reader.position())];
     let pieces = futures_util::stream::try_unfold(
         (reader, caller),
         async |(mut reader, caller): (EventReader, Caller<View>)| {
@@ -53,7 +54,7 @@ async fn events(
         (CACHE_CONTROL, "no-store"),
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
-    Ok((headers, axum::body::Body::from_stream(pieces)))
+    Ok((headers, position, axum::body::Body::from_stream(pieces)))
 }
 
 fn frame(event: &Event) -> String {

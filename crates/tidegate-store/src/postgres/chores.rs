@@ -106,8 +106,8 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
     Ok(blocks.len() == BLOCKS_PER_SWEEP)
 }
 
-pub(super) fn sweep_events(session: &Session, before: Time) -> Result<bool> {
-    let Some(bound) = events::sweep_bound(session, before.0)? else { return Ok(false) };
+pub(super) fn sweep_events(session: &Session, before: Time, through: u64) -> Result<bool> {
+    let Some(bound) = events::sweep_bound(session, before.0, through)? else { return Ok(false) };
     let sql = "DELETE FROM tidegate.events WHERE domain = $1 AND id < $2 AND at <= $3 RETURNING id";
     // Under the lock, so that two nodes don't delete the same rows in different orders.
     lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;

@@ -44,7 +44,10 @@ impl Engine {
                 Err(error) => tracing::warn!("can't delete old {} runs: {error}", sweep.state),
             }
         }
-        match retention.events.map(|period| self.store.sweep_events(self.clock.now().wall.minus(period))) {
+        match retention
+            .events
+            .map(|period| self.store.sweep_events(self.clock.now().wall.minus(period), state.fed_through()))
+        {
             Some(Ok(true)) => pause = Duration::ZERO,
             Some(Err(error)) => tracing::warn!("can't delete old events: {error}"),
             _ => {}

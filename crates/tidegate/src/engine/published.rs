@@ -17,6 +17,9 @@ use crate::guard::Desk;
 /// An engine that has not come round for this long is stuck, and is left no work.
 const STUCK_AFTER: Duration = Duration::from_secs(2);
 
+/// Idle routes are left out of heartbeats after this.
+const TIMINGS_SHARED_FOR: Duration = Duration::from_secs(10);
+
 pub(crate) struct Published {
     pub(crate) contact: Contact,
     /// With when the engine last showed life.
@@ -52,7 +55,7 @@ impl Published {
         let (presence, showed_life) = self.presence.read().clone();
         Presence {
             responsive: showed_life.is_some_and(|at| at.elapsed() < STUCK_AFTER) && !self.store_is_failing(),
-            traffic: self.desk.traffic(),
+            traffic: self.desk.traffic(TIMINGS_SHARED_FOR),
             ..presence
         }
     }

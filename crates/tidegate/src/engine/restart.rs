@@ -18,10 +18,12 @@ pub(super) struct Restart {
     /// The attempts that may yet stop in good order.
     awaited: Vec<Token>,
     deadline: Instant,
+    /// The node was shutting down, and must not come back.
+    is_last: bool,
 }
 
 /// Runs the same program with the same arguments, under the same process id.
-pub(crate) fn run_again() {
+fn run_again() {
     let mut arguments = std::env::args_os();
     let program =
         std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
@@ -34,7 +36,11 @@ impl Engine {
     pub(super) fn restart_if_stuck(&mut self) {
         if self.restart.is_none() && self.state.as_ref().is_some_and(|state| state.must_restart()) {
             let (awaited, grace) = self.executor.unhurried();
-            self.restart = Some(Restart { awaited, deadline: Instant::now() + grace + TIME_TO_REPORT });
+            self.restart = Some(Restart {
+                awaited,
+                deadline: Instant::now() + grace + TIME_TO_REPORT,
+                is_last: self.shutdown >= Shutdown::Drain,
+            });
             self.published.change_presence(|presence| presence.draining = true);
             self.receive(Input::Shutdown(Shutdown::Interrupt));
         }
@@ -42,8 +48,16 @@ impl Engine {
             Instant::now() >= restart.deadline
                 || restart.awaited.iter().all(|token| !self.executor.has(token))
         };
-        if self.restart.as_ref().is_some_and(is_due) {
-            self.restarter.take().into_iter().for_each(|restart| restart());
+        match self
+            .restart
+            .as_ref()
+            .filter(|restart| is_due(restart))
+            .map(|restart| (restart.is_last, self.restarter.take()))
+        {
+            Some((_, Some(restart))) => restart(),
+            Some((true, None)) => std::process::exit(70),
+            Some((false, None)) => run_again(),
+            None => {}
         }
     }
 }

@@ -4,10 +4,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tidegate_core::{Now, PathId, State, Steady, Traffic, Versioned, WaiterId};
 use tidegate_defs::{Name, Target};
 use tokio::sync::Notify;
@@ -37,20 +37,27 @@ pub(super) struct Post {
     pub(super) cut: Arc<Notify>,
 }
 
-/// The domain's steady clock, from one reading of it.
-pub(super) struct Clock(Steady, Instant);
+/// The domain's steady clock, by how far it is from this machine's. It has none until the state is loaded.
+pub(super) struct Clock(Option<i64>);
+
+/// This machine's clock, in microseconds. It is read outside the lock, and cheaper than an `Instant`.
+#[derive(Clone, Copy)]
+pub(super) struct Reading(i64);
+
+impl Reading {
+    pub(super) fn now() -> Self {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        Self(time.tv_sec * 1_000_000 + time.tv_nsec / 1000)
+    }
+}
 
 impl Clock {
-    pub(super) fn at(&self, instant: Instant) -> Steady {
-        self.0 + instant.saturating_duration_since(self.1)
+    pub(super) fn at(&self, reading: Reading) -> Steady {
+        Steady(reading.0 + self.0.unwrap_or(0))
     }
 
     pub(super) fn now(&self) -> Steady {
-        self.at(Instant::now())
-    }
-
-    pub(super) fn instant(&self, at: Steady) -> Instant {
-        self.1 + at.since(self.0)
+        self.at(Reading::now())
     }
 }
 
@@ -58,13 +65,22 @@ impl Desk {
     /// `nudge` must lead to a call of `confer`, and must not block.
     pub(crate) fn new(nudge: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         let (guard, wakers, definitions, posts) = Default::default();
-        let inner = Inner { guard, clock: Clock(Steady(0), Instant::now()), wakers, definitions, posts };
+        let inner = Inner { guard, clock: Clock(None), wakers, definitions, posts };
         Arc::new(Self { inner: Mutex::new(inner), is_nudged: AtomicBool::new(false), nudge: Box::new(nudge) })
     }
 
+    #[inline]
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut Inner) -> T) -> T {
         let mut inner = self.inner.lock();
         let result = work(&mut inner);
+        if inner.guard.has_woken() || inner.guard.has_news() {
+            self.tell_others(inner);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn tell_others(&self, mut inner: MutexGuard<Inner>) {
         let (woken, has_news) = (inner.guard.take_woken(), inner.guard.has_news());
         let wakers: Vec<Waker> = woken.iter().filter_map(|waiter| inner.wakers.remove(waiter)).collect();
         drop(inner);
@@ -72,7 +88,6 @@ impl Desk {
         if has_news && !self.is_nudged.swap(true, Ordering::AcqRel) {
             (self.nudge)();
         }
-        result
     }
 
     /// `state` must hold only what has been committed.
@@ -81,9 +96,7 @@ impl Desk {
             return;
         }
         let cut: Vec<Arc<Post>> = self.with(|inner| {
-            if inner.clock.now() < now.steady {
-                inner.clock = Clock(now.steady, Instant::now());
-            }
+            inner.clock.0 = inner.clock.0.max(Some(now.steady.0 - Reading::now().0));
             state.confer(&mut inner.guard, now);
             inner.definitions = state.definitions().clone();
             inner.guard.take_cuts().iter().filter_map(|path| inner.posts.get(path)?.upgrade()).collect()
@@ -111,7 +124,7 @@ impl Desk {
         self.with(|inner| {
             let now = inner.clock.now();
             // Until the state is loaded there is no clock, and no share.
-            if inner.clock.0 > Steady(0) {
+            if inner.clock.0.is_some() {
                 inner.guard.heartbeat_was_heard(Steady(now.0 - sent_at.elapsed().as_micros() as i64), now);
             }
         });
@@ -125,7 +138,16 @@ impl Desk {
         self.with(|inner| inner.guard.close(inner.clock.now()));
     }
 
-    pub(crate) fn traffic(&self) -> Vec<(Target, Traffic)> {
-        self.with(|inner| inner.guard.traffic().map(|(target, traffic)| (target.clone(), traffic)).collect())
+    /// With the timings of gates that have answered `within` so long.
+    pub(crate) fn traffic(&self, within: Duration) -> Vec<(Target, Traffic)> {
+        self.with(|inner| {
+            inner
+                .guard
+                .traffic(Steady(
+                    inner.clock.now().0.saturating_sub(within.as_micros().try_into().unwrap_or(i64::MAX)),
+                ))
+                .map(|(target, traffic)| (target.clone(), traffic))
+                .collect()
+        })
     }
 }

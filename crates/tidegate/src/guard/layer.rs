@@ -1,5 +1,6 @@
 //! The guard as a tower layer for HTTP services.
 
+use std::future::pending;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -8,10 +9,13 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+use tokio::time::Instant;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Arrival, Guard, Permit, is_failure, problem};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A service behind a [`Guard`]. It isn't called for a request that is refused.
 #[derive(Debug, Clone)]
@@ -45,10 +49,9 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let arrival = match self.guard.arrive() {
-            Arrival::Answered(Ok(permit)) if permit.timeout().is_none() => {
-                return GuardedFuture {
-                    state: Progress::Called { call: self.inner.call(request), permit: Some(permit) },
-                };
+            Arrival::Answered(Ok(permit)) => {
+                let (held, call) = (Some(Held::new(permit)), self.inner.call(request));
+                return GuardedFuture { state: Progress::Called { call, held } };
             }
             other => other,
         };
@@ -60,39 +63,78 @@ where
                 Arrival::Answered(answer) => answer,
                 Arrival::Queued(place) => place.wait().await,
             };
-            let permit = match admitted {
-                Ok(permit) => permit,
-                Err(refused) => return Ok(guard.respond_to(&refused).map(GuardedBody::own)),
-            };
-            let Some(timeout) = permit.timeout() else { return settle(inner.call(request).await, permit) };
-            match tokio::time::timeout(timeout, inner.call(request)).await {
-                Ok(result) => settle(result, permit),
-                Err(_) => {
-                    permit.finish(true);
-                    let (route, timeout) = (guard.route(), tidegate_defs::show_duration(timeout));
-                    let detail = format!("route {route} gave no answer within {timeout}");
-                    Ok(problem(StatusCode::GATEWAY_TIMEOUT, "timeout", &format!("route/{route}"), &detail)
-                        .map(GuardedBody::own))
+            match admitted.map(|permit| Some(Held::new(permit))) {
+                Ok(held) => {
+                    GuardedFuture { state: Progress::Called { call: inner.call(request), held } }.await
                 }
+                Err(refused) => Ok(guard.respond_to(&refused).map(GuardedBody::own)),
             }
         });
         GuardedFuture { state: Progress::Waiting { rest } }
     }
 }
 
-fn settle<B: Body, E>(
-    result: Result<Response<B>, E>,
-    mut permit: Permit,
-) -> Result<Response<GuardedBody<B>>, E> {
-    let has_failed = result.as_ref().map_or(true, |response| is_failure(response.status()));
-    let permit = if result.as_ref().is_ok_and(|response| !response.body().is_end_stream()) {
-        permit.answer(has_failed);
-        Some(permit)
-    } else {
-        permit.finish(has_failed);
-        None
-    };
-    result.map(|response| response.map(|body| GuardedBody { inner: Some(body), own: None, permit }))
+#[derive(Debug, thiserror::Error)]
+enum Ended {
+    #[error("the request passed its route's timeout")]
+    TimedOut,
+    #[error("an operator has stopped the route")]
+    Cut,
+}
+
+/// A permit, and what can end its call early.
+struct Held {
+    permit: Permit,
+    deadline: Option<Instant>,
+    /// Made only once the call has to wait.
+    end: Option<Pin<Box<dyn Future<Output = Ended> + Send + Sync>>>,
+}
+
+impl Held {
+    fn new(permit: Permit) -> Self {
+        Self { deadline: permit.timeout().map(|timeout| Instant::now() + timeout), permit, end: None }
+    }
+
+    fn poll_end(&mut self, context: &mut Context<'_>) -> Poll<Ended> {
+        let end = self.end.get_or_insert_with(|| {
+            let (cut, deadline) = (self.permit.guard.cut(), self.deadline);
+            let timeout = async move {
+                let Some(deadline) = deadline else { return pending().await };
+                tokio::time::sleep_until(deadline).await;
+            };
+            Box::pin(async {
+                tokio::select! {
+                    () = cut => Ended::Cut,
+                    () = timeout => Ended::TimedOut,
+                }
+            })
+        });
+        end.as_mut().poll(context)
+    }
+
+    fn settle<B: Body, E>(mut self, result: Result<Response<B>, E>) -> Result<Response<GuardedBody<B>>, E> {
+        let has_failed = result.as_ref().map_or(true, |response| is_failure(response.status()));
+        let held = if result.as_ref().is_ok_and(|response| !response.body().is_end_stream()) {
+            self.permit.answer(has_failed);
+            Some(Box::new(self))
+        } else {
+            self.permit.finish(has_failed);
+            None
+        };
+        result.map(|response| response.map(|body| GuardedBody { inner: Some(body), own: None, held }))
+    }
+
+    fn give_up<B>(mut self, ended: &Ended) -> Response<GuardedBody<B>> {
+        let (status, code) = match ended {
+            Ended::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
+            Ended::Cut => (StatusCode::SERVICE_UNAVAILABLE, "stopped"),
+        };
+        if matches!(ended, Ended::TimedOut) {
+            self.permit.failed();
+        }
+        problem(status, code, &format!("route/{}", self.permit.guard.route()), &ended.to_string())
+            .map(GuardedBody::own)
+    }
 }
 
 pin_project! {
@@ -106,7 +148,7 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum Progress<F, B, E> {
-        Called { #[pin] call: F, permit: Option<Permit> },
+        Called { #[pin] call: F, held: Option<Held> },
         Waiting { rest: BoxFuture<'static, Result<Response<GuardedBody<B>>, E>> },
     }
 }
@@ -115,20 +157,19 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E> Future for GuardedF
     type Output = Result<Response<GuardedBody<B>>, E>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.project().state.project() {
-            Projected::Waiting { rest } => rest.as_mut().poll(context),
-            Projected::Called { call, permit } => {
-                // On the stack meanwhile, so that a panic drops it even if the future is kept.
-                let held = permit.take().expect("it is not polled after its end");
-                match call.poll(context) {
-                    Poll::Ready(result) => Poll::Ready(settle(result, held)),
-                    Poll::Pending => {
-                        *permit = Some(held);
-                        Poll::Pending
-                    }
-                }
-            }
+        let (call, place) = match self.project().state.project() {
+            Projected::Waiting { rest } => return rest.as_mut().poll(context),
+            Projected::Called { call, held } => (call, held),
+        };
+        // On the stack meanwhile, so that a panic drops it even if the future is kept.
+        let mut held = place.take().expect("it is not polled after its end");
+        if let Poll::Ready(result) = call.poll(context) {
+            return Poll::Ready(held.settle(result));
+        } else if let Poll::Ready(ended) = held.poll_end(context) {
+            return Poll::Ready(Ok(held.give_up(&ended)));
         }
+        *place = Some(held);
+        Poll::Pending
     }
 }
 
@@ -138,31 +179,46 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         own: Option<Bytes>,
-        permit: Option<Permit>,
+        held: Option<Box<Held>>,
     }
 }
 
 impl<B> GuardedBody<B> {
     fn own(bytes: Bytes) -> Self {
-        Self { inner: None, own: Some(bytes), permit: None }
+        Self { inner: None, own: Some(bytes), held: None }
     }
 }
 
-impl<B: Body<Data = Bytes>> Body for GuardedBody<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for GuardedBody<B> {
     type Data = Bytes;
-    type Error = B::Error;
+    type Error = BoxError;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let this = self.project();
-        let Some(mut inner) = this.inner.as_pin_mut() else {
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let mut this = self.project();
+        let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
             return Poll::Ready(this.own.take().map(|bytes| Ok(Frame::data(bytes))));
         };
-        let frame = ready!(inner.as_mut().poll_frame(context));
-        this.permit.take_if(|_| !matches!(frame, Some(Ok(_))) || inner.is_end_stream());
-        Poll::Ready(frame)
+        let polled = inner.as_mut().poll_frame(context);
+        let goes_on = matches!(polled, Poll::Pending | Poll::Ready(Some(Ok(_)))) && !inner.is_end_stream();
+        if let Some(Poll::Ready(ended)) =
+            this.held.as_mut().filter(|_| goes_on).map(|held| held.poll_end(context))
+        {
+            this.inner.set(None);
+            this.held
+                .take()
+                .filter(|_| matches!(ended, Ended::TimedOut))
+                .into_iter()
+                .for_each(|mut held| held.permit.broke_off());
+            return Poll::Ready(Some(Err(ended.into())));
+        }
+        let frame = ready!(polled);
+        if let Some(mut held) = this.held.take_if(|_| !goes_on).filter(|_| matches!(frame, Some(Err(_)))) {
+            held.permit.broke_off();
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 
     fn is_end_stream(&self) -> bool {

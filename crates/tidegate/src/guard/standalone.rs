@@ -83,15 +83,15 @@ impl Guards {
 
     /// By name.
     pub fn routes(&self) -> Vec<RouteView> {
-        Views::new(&self.domain.lock().state, self.desk.traffic()).routes()
+        Views::new(&self.domain.lock().state, self.desk.traffic(Duration::MAX)).routes()
     }
 
     pub fn route(&self, name: &str) -> Result<RouteView, Error> {
-        Ok(Views::new(&self.domain.lock().state, self.desk.traffic()).route(&name.into())?)
+        Ok(Views::new(&self.domain.lock().state, self.desk.traffic(Duration::MAX)).route(&name.into())?)
     }
 
     pub fn gate(&self, target: &Target) -> Result<GateView, Error> {
-        Ok(Views::new(&self.domain.lock().state, self.desk.traffic()).gate(target)?)
+        Ok(Views::new(&self.domain.lock().state, self.desk.traffic(Duration::MAX)).gate(target)?)
     }
 
     /// Refuses its requests until `resume`. The log names `user`.

@@ -62,6 +62,11 @@ impl Handle {
 }
 
 impl EventReader {
+    /// The id to resume after, once the events that were there at the start have been given.
+    pub fn position(&self) -> u64 {
+        self.after
+    }
+
     /// The next events, or `None` at the end. Dropping the future loses none.
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if !self.first.is_empty() {

@@ -76,7 +76,7 @@ impl Handle {
         others
             .flat_map(|seen| &seen.presence)
             .flat_map(|presence| presence.traffic.clone())
-            .chain(own.traffic)
+            .chain(self.shared.published.desk.traffic(std::time::Duration::MAX))
             .collect()
     }
 
