@@ -70,6 +70,8 @@ pub(super) struct Door {
     /// Its paths have yet to take their times from its terms.
     pub(super) is_relinked: bool,
     pub(super) in_flight: u32,
+    /// What the state last heard that it wants.
+    pub(super) asked: [u32; 2],
     pub(super) bucket: Bucket,
     /// The units of the rate that drain the bucket: those allowed, and any that still owe.
     pub(super) units: u32,
@@ -100,6 +102,7 @@ impl Door {
             paths,
             is_relinked: true,
             in_flight: 0,
+            asked: [0; 2],
             bucket,
             units: 0,
             window,

@@ -318,7 +318,11 @@ impl Guard {
             door.arrivals.add(window, now);
         }
         let wanted = demand.map_or([0; 2], |demand| door.note_demand(demand, now));
-        let needs = |which: usize| wanted[which] > door.terms.allowed[which] && door.may_grow(which);
+        // Even with no room now, or a run would take the next slot that comes free.
+        let needs = |which: usize| {
+            wanted[which] > door.terms.allowed[which]
+                && (door.may_grow(which) || wanted[which] > door.asked[which])
+        };
         if !door.is_active || is_waiting && (needs(SLOTS) || needs(UNITS) || door.trip.is_some()) {
             door.is_active = true;
             self.dirty.insert(id);

@@ -177,6 +177,7 @@ impl Guard {
         let arrivals = door.terms.limits.notify_rate.map(|_| door.counted.0).unwrap_or_default();
         // What owes for earlier starts is kept until it has drained, but isn't asked for.
         let wanted = door.note_demand(if waits_since.is_some() { demand } else { [demand[SLOTS], 0] }, now);
+        door.asked = wanted;
         let allowed = |which| door.allowed(which, footing).max(door.allowed(which, Footing::Granted));
         let is_unlimited = door.terms.limits.concurrency.is_none() && !door.paths.is_empty();
         let floor = [

@@ -185,9 +185,12 @@ fn a_store_moves_to_postgres_and_back_with_nothing_lost() {
     let viewer = node.cli(&["token", "create", "v", "--role", "viewer"]);
     let picture = |node: &Server| {
         let runs = (1..=4).map(|id| node.raw(&viewer, "GET", &format!("/v1/runs/{id}"), "").text().unwrap());
+        // The average is of the attempts that a process has seen, and is not stored.
+        let mut jobs = node.get("/v1/jobs");
+        jobs["jobs"].as_array_mut().unwrap().iter_mut().for_each(|job| job["gate"]["average_ms"] = json!(0));
         (
             runs.collect::<Vec<_>>(),
-            node.get("/v1/jobs"),
+            jobs,
             node.cli(&["logs", "1"]),
             node.why(2),
             node.why(4).contains("rate of 1/h"),
