@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::rig::{CALLERS, Input, NOOP, Rig, noop, per_second, preload, serve, succeeded};
+use crate::scheduling::{self, Rule};
 
 #[derive(Clone, Copy, Default)]
 pub struct Shape {
@@ -17,7 +18,9 @@ pub struct Shape {
     pub keys: Option<u64>,
     /// Runs that are still waiting when the measurement ends.
     pub behind: u64,
-    pub blocked_keys: u64,
+    /// How many runs are held back, and by what.
+    pub blocked: Option<(u64, Rule)>,
+    pub schedules: u64,
     pub jobs: u64,
     pub padding: usize,
     pub outputs: bool,
@@ -59,8 +62,9 @@ impl Witness {
 pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     let jobs: Vec<String> = (0..shape.jobs.max(1)).map(|job| format!("noop{job}")).collect();
     let limit = shape.limit.map_or("'unlimited'".into(), |limit| limit.to_string());
-    let mut definitions = format!("[gate.all]\nconcurrency = {limit}\nordered = {}\n", shape.keys.is_some());
-    definitions += "[job.blocked]\nworker = true\nkey_concurrency = 0\n";
+    let (blocked, rule) = shape.blocked.unwrap_or((0, scheduling::KEYS));
+    let mut definitions = format!("{}\n{}", rule.definitions, scheduling::schedules(shape.schedules));
+    definitions += &format!("[gate.all]\nconcurrency = {limit}\nordered = {}\n", shape.keys.is_some());
     definitions.extend(jobs.iter().map(|job| format!("[job.{job}]\nworker = true\ngates = ['all']\n")));
 
     let next_of_key = (0..shape.keys.unwrap_or(0)).map(|_| AtomicU64::new(0)).collect();
@@ -70,7 +74,8 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     }
     let mut nodes = Vec::new();
     for number in 0..shape.nodes.max(1) {
-        let builder = rig.node(number, &definitions).handler("blocked", async |_: Attempt, _: Input| Ok(()));
+        let builder =
+            rig.node(number, &definitions).handler(rule.handled, async |_: Attempt, _: Input| Ok(()));
         let with_handler = |builder: tidegate::Builder, job: &String| {
             let witness = witness.clone();
             builder.handler(job, move |_: Attempt, Input { id, .. }| {
@@ -85,10 +90,7 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     }
     let (node, _snapshot) = (nodes.remove(0), shape.old_snapshot.then(|| rig.hold_snapshot()).transpose()?);
     node.pause(Target::gate("all")).await?;
-    preload(&node, 0..shape.blocked_keys, |id| {
-        Submission { job: "blocked".into(), ..noop(id) }.key(id.to_string())
-    })
-    .await?;
+    rule.hold_back(&node, blocked).await?;
     let run = |id: u64| {
         let input = Input { id, padding: "x".repeat(shape.padding) };
         let submission =
@@ -104,6 +106,7 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     node.resume(Target::gate("all")).await?;
     witness.all_handled.notified().await;
     let rate = per_second(succeeded(&node, "noop", runs).await?, began);
+    ensure!(node.job("blocked").await?.counts.waiting + 1000 >= blocked, "blocked runs have started");
     node.shutdown().await;
     ensure!(
         shape.limit.is_none_or(|limit| witness.most_running.load(Relaxed) <= limit),

@@ -16,6 +16,7 @@ mod remote;
 mod rig;
 mod routes;
 mod scenario;
+mod scheduling;
 
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::library::{self, Shape};
 use crate::routes::{self, Front};
-use crate::{footprint, layer, remote};
+use crate::{footprint, layer, remote, scheduling};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -29,6 +29,22 @@ pub enum Scenario {
     DrainMillion,
     /// `drain`, beside a million keys that are blocked
     DrainBlockedKeys,
+    /// `drain`, beside a million runs that one rule holds back
+    DrainBlackout,
+    DrainShift,
+    DrainExcluded,
+    DrainExcludedKeys,
+    DrainUnassigned,
+    DrainAwaiting,
+    DrainParents,
+    /// `drain`, with `starvation_after` set and a million starved runs that can't start
+    DrainStarved,
+    /// `drain`, with 10,000 schedules defined
+    DrainSchedules,
+    /// Until 10,000 ticks that are due at once have all been submitted
+    Ticks,
+    /// Runs of three steps each
+    Steps,
     /// `drain`, over 10,000 jobs on one gate
     DrainManyJobs,
     /// `drain`, with inputs of 10 kB
@@ -78,7 +94,7 @@ pub enum Scenario {
 impl Scenario {
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::ShareMoves => "ms",
+            Self::Latency | Self::ShareMoves | Self::Ticks => "ms",
             Self::Memory | Self::MemoryKeyed => "bytes a run",
             Self::IdleMemory => "MB",
             Self::IdleCpu => "% of a core",
@@ -109,6 +125,7 @@ impl Scenario {
         let usual = match self {
             Self::Latency => 500,
             Self::Commands => 2000,
+            Self::Ticks | Self::Steps => 10_000,
             Self::DrainLarge | Self::Calls => 50_000,
             Self::Memory | Self::MemoryKeyed | Self::Load => 1_000_000,
             _ => 200_000,
@@ -118,12 +135,24 @@ impl Scenario {
 
     pub async fn measure(self, scale: f64) -> Result<f64> {
         let (runs, million, plain) = (self.runs(scale), (1e6 * scale) as u64, Shape::default());
+        let beside = |rule| library::drain(runs, Shape { blocked: Some((million, rule)), ..plain });
         match self {
             Self::Drain => library::drain(runs, plain).await,
             Self::Limited => library::drain(runs, Shape { limit: Some(64), ..plain }).await,
             Self::Ordered => library::drain(runs, Shape { keys: Some(1000), ..plain }).await,
             Self::DrainMillion => library::drain(runs, Shape { behind: million, ..plain }).await,
-            Self::DrainBlockedKeys => library::drain(runs, Shape { blocked_keys: million, ..plain }).await,
+            Self::DrainBlockedKeys => beside(scheduling::KEYS).await,
+            Self::DrainBlackout => beside(scheduling::BLACKOUT).await,
+            Self::DrainShift => beside(scheduling::SHIFT).await,
+            Self::DrainExcluded => beside(scheduling::EXCLUDED).await,
+            Self::DrainExcludedKeys => beside(scheduling::EXCLUDED_KEYS).await,
+            Self::DrainUnassigned => beside(scheduling::UNASSIGNED).await,
+            Self::DrainAwaiting => beside(scheduling::AWAITING).await,
+            Self::DrainParents => beside(scheduling::PARENTS).await,
+            Self::DrainStarved => beside(scheduling::STARVED).await,
+            Self::DrainSchedules => library::drain(runs, Shape { schedules: 10_000, ..plain }).await,
+            Self::Ticks => scheduling::ticks(runs).await,
+            Self::Steps => scheduling::steps(runs).await,
             Self::DrainManyJobs => library::drain(runs, Shape { jobs: 10_000, ..plain }).await,
             Self::DrainLarge => library::drain(runs, Shape { padding: 10_000, ..plain }).await,
             Self::DrainOutputs => library::drain(runs, Shape { outputs: true, ..plain }).await,

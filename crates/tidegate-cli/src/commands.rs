@@ -7,6 +7,7 @@ mod events;
 mod next;
 mod policy;
 mod runs;
+mod schedule;
 mod serve;
 mod status;
 mod submit;
@@ -140,9 +141,19 @@ enum Command {
     /// Make, list and revoke API tokens
     #[command(subcommand, after_help = "Example:\n  tidegate token create shop --role submitter --job sync")]
     Token(token::Token),
-    /// Print when a cron expression fires, without a server
-    #[command(after_help = "Example:\n  tidegate next --cron '30 2 * * 1-5' --zone Europe/Berlin")]
+    /// Print when a job, a cron expression or a recurrence rule fires
+    #[command(
+        after_help = "Examples:\n  tidegate next report\n  tidegate next --cron '30 2 * * 1-5' --zone Europe/Berlin"
+    )]
     Next(next::Next),
+    /// Print a calendar's periods
+    #[command(
+        after_help = "Example:\n  tidegate calendar holidays.ics --zone Europe/London --from 2030-01-01 --to 2030-12-31"
+    )]
+    Calendar(next::Calendar),
+    /// Make, list and delete schedules on a running server
+    #[command(subcommand, after_help = "Example:\n  tidegate schedule set report hourly every=1h")]
+    Schedule(schedule::Schedule),
 }
 
 impl Cli {
@@ -183,7 +194,9 @@ impl Command {
             Self::Policy(policy) => policy.run(options).await,
             Self::Events(events) => events.run(options).await,
             Self::Token(token) => token.run(options).await,
-            Self::Next(next) => next.run(options),
+            Self::Next(next) => next.run(options).await,
+            Self::Calendar(calendar) => calendar.run(options).await,
+            Self::Schedule(schedule) => schedule.run(options).await,
         }
     }
 }

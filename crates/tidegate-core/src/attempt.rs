@@ -50,6 +50,12 @@ pub struct Grant {
     /// The remote worker that took them. Without one they run in the node.
     pub worker: Option<Name>,
     pub is_process: bool,
+    /// Of a job with steps, which runs in no node.
+    pub is_graph: bool,
+    /// Whose slots they have.
+    pub assignment: Option<Name>,
+    /// In the slot that is kept for starved runs.
+    pub is_extra: bool,
     pub started: Now,
     pub terms: Arc<Terms>,
 }
@@ -86,9 +92,11 @@ impl Report {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     Succeeded,
+    /// Handed to a remote system.
+    Awaiting,
     /// Failed in a way that another attempt may not.
     Retry,
     /// Failed for good.

@@ -3,13 +3,16 @@
 
 use std::ops::ControlFlow;
 
-use tidegate_defs::{Key, Rate, Work};
+use tidegate_defs::{Key, Rate, Time, Work};
 
 use crate::ids::{GateId, JobId};
 use crate::queues::Scope;
 use crate::share::SLOTS;
-use crate::state::{Packed, Reserved, State};
+use crate::state::{Packed, Reserved, State, Status};
 use crate::{Measure, PollId, RunId, Steady};
+
+/// Runs with steps take no slot, so something else must keep a backlog of them from all starting.
+pub(crate) const MOST_PARENTS: u64 = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Block {
@@ -17,8 +20,17 @@ pub(crate) enum Block {
     Gate(GateId, Rule),
     /// Holds back the gate's runs with this run's key.
     Key(GateId, Rule),
+    /// Holds back every run of this run's job.
+    Exclusion(GateId, Rule),
     Undefined,
     NoTaker,
+    /// Assignments keep the run and the node apart.
+    Unassigned,
+    /// With the run's matching.
+    AssignmentFull(usize),
+    /// With the assignment.
+    Awaiting(usize),
+    Parents,
     Draining,
     CutOff,
     Recovering,
@@ -32,6 +44,19 @@ pub(crate) enum Block {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rule {
     Paused,
+    Blackout {
+        until: Time,
+    },
+    /// Another job's attempts hold the exclusion.
+    Excluded {
+        job: JobId,
+        count: u32,
+    },
+    /// It is another run's turn at the exclusion. That is looked at again at `until`.
+    GivesWay {
+        to: RunId,
+        until: Steady,
+    },
     Deferred {
         until: Steady,
     },
@@ -71,9 +96,10 @@ pub(crate) enum Rule {
 impl Rule {
     pub(crate) fn until(self) -> Option<Steady> {
         match self {
-            Self::Deferred { until } | Self::Reserved { until, .. } | Self::Unsettled { until } => {
-                Some(until)
-            }
+            Self::Deferred { until }
+            | Self::GivesWay { until, .. }
+            | Self::Reserved { until, .. }
+            | Self::Unsettled { until } => Some(until),
             Self::Rate { until, .. } | Self::Tripped { until } => until,
             _ => None,
         }
@@ -81,11 +107,25 @@ impl Rule {
 }
 
 impl Block {
+    /// Whether another node may well have no such obstacle, for as long as this one does.
+    pub(crate) fn is_of_this_node(self) -> bool {
+        matches!(self, Self::NoTaker | Self::Unassigned | Self::AssignmentFull(_))
+    }
+
+    pub(crate) fn is_want_of_slots(self) -> bool {
+        matches!(self, Self::Slots | Self::CommandSlots | Self::OverShare | Self::AssignmentFull(_))
+    }
+
     /// What a flow that this blocks waits for.
     pub(crate) fn scope(self, job: JobId) -> Scope {
         match self {
             Self::Gate(gate, _) | Self::Key(gate, _) => Scope::Gate(gate),
+            Self::Exclusion(gate, _) => Scope::Exclusion(gate),
+            Self::AssignmentFull(matching) => Scope::Assigned(matching),
+            Self::Awaiting(assignment) => Scope::Awaiting(assignment),
             Self::Undefined
+            | Self::Unassigned
+            | Self::Parents
             | Self::NoTaker
             | Self::Draining
             | Self::CutOff
@@ -101,11 +141,24 @@ impl Block {
 pub(crate) enum Taker {
     Node,
     Poll(PollId),
+    /// For a run with steps.
+    Domain,
 }
 
 impl State {
-    /// Gives `found` each reason until it breaks. Those that stop a whole flow come first.
+    /// Gives `found` each reason until it breaks. Those that stop a whole flow come first, and
+    /// exclusions last, so that only a run that could otherwise start waits on one.
     pub(crate) fn check<B>(
+        &self,
+        run: RunId,
+        ticket: &Packed,
+        mut found: impl FnMut(Block) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        self.check_limits(run, ticket, &mut found)?;
+        self.check_exclusions(ticket, found)
+    }
+
+    pub(crate) fn check_limits<B>(
         &self,
         run: RunId,
         ticket: &Packed,
@@ -115,7 +168,17 @@ impl State {
         for &gate in gates {
             self.check_gate(gate, ticket, |rule| found(Block::Gate(gate, rule)))?;
         }
-        if let Err(block) = self.taker(ticket.job) {
+        if !self.placement.assignments.is_empty()
+            && self.catalog[ticket.job].definition.as_ref().is_some_and(|job| job.terms.is_async)
+        {
+            for &at in &self.matching(ticket).all {
+                let assigned = &self.placement.assignments[at];
+                if assigned.awaiting_limit().is_some_and(|limit| assigned.awaiting >= limit) {
+                    found(Block::Awaiting(at))?;
+                }
+            }
+        }
+        if let Err(block) = self.taker(ticket) {
             found(block)?;
         }
         for &gate in gates {
@@ -124,14 +187,19 @@ impl State {
         ControlFlow::Continue(())
     }
 
-    pub(crate) fn taker(&self, job: JobId) -> Result<Taker, Block> {
-        let host = &self.host;
+    pub(crate) fn taker(&self, ticket: &Packed) -> Result<Taker, Block> {
+        let (host, job) = (&self.host, ticket.job);
         let work = &self.catalog[job].definition.as_ref().ok_or(Block::Undefined)?.work;
-        match self.obstacle(&host.own, job, work) {
+        match self.obstacle(&host.own, ticket, work) {
             _ if self.recovery.is_some() => Err(Block::Recovering),
             _ if host.draining => Err(Block::Draining),
             _ if host.cut_off => Err(Block::CutOff),
-            None if matches!(work, Work::Command(_)) && self.is_over_its_share(job) => Err(Block::OverShare),
+            _ if matches!(work, Work::Steps(_)) => (self.catalog[job].count(Status::Running) < MOST_PARENTS)
+                .then_some(Taker::Domain)
+                .ok_or(Block::Parents),
+            None if matches!(work, Work::Command(_)) && self.is_over_its_share(ticket) => {
+                Err(Block::OverShare)
+            }
             None => Ok(Taker::Node),
             Some(obstacle) => {
                 host.poll_for(job).filter(|_| matches!(work, Work::Worker)).map(Taker::Poll).ok_or(obstacle)
@@ -148,6 +216,9 @@ impl State {
         let gate = &self.catalog[id];
         if gate.pause.is_some() {
             found(Rule::Paused)?;
+        }
+        if let Some((_, period)) = gate.blackout.as_ref().filter(|_| gate.is_blacked_out(self.now.wall)) {
+            found(Rule::Blackout { until: period.end })?;
         }
         if let Some(until) = gate.closed_until.filter(|until| *until > self.now.steady) {
             found(Rule::Deferred { until })?;

@@ -65,7 +65,6 @@ pub struct Payload {
     pub input: Json,
     pub scheduled_at: Time,
     pub idempotency_key: Option<Name>,
-    pub user: Name,
 }
 
 /// Where a domain stands after a turn.

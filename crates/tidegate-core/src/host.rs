@@ -7,12 +7,13 @@ use tidegate_defs::Name;
 
 use crate::ids::JobId;
 use crate::peers::Abilities;
-use crate::{NodeId, Peer};
+use crate::{NodeId, Peer, Steady};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub node: NodeId,
     pub name: Name,
+    pub labels: Vec<Name>,
     pub slots: u32,
     /// How many of the slots may run processes.
     pub command_slots: u32,
@@ -36,6 +37,9 @@ struct Poll {
     given: u32,
 }
 
+/// A worker that has not asked for this long may have gone.
+const ASKED_LATELY: std::time::Duration = std::time::Duration::from_secs(10);
+
 /// 16 MiB of inputs, in the units of a ticket's size.
 const LARGEST_ANSWER: u32 = 2048;
 
@@ -48,6 +52,8 @@ pub(crate) struct Host {
     /// Its heartbeats are not getting through, so it would have to stop what it started.
     pub(crate) cut_off: bool,
     pub(crate) must_restart: bool,
+    /// When a worker last asked for each job.
+    pub(crate) asked: BTreeMap<JobId, Steady>,
     polls: BTreeMap<PollId, Poll>,
     polls_by_job: BTreeSet<(JobId, PollId)>,
 }
@@ -62,6 +68,7 @@ impl Host {
             draining: false,
             cut_off: false,
             must_restart: false,
+            asked: BTreeMap::new(),
             polls,
             polls_by_job,
         }
@@ -77,6 +84,10 @@ impl Host {
 
     pub(crate) fn poll_for(&self, job: JobId) -> Option<PollId> {
         self.polls_by_job.range((job, PollId(0))..=(job, PollId(u64::MAX))).next().map(|(_, poll)| *poll)
+    }
+
+    pub(crate) fn was_asked_for(&self, job: JobId, now: Steady) -> bool {
+        self.poll_for(job).is_some() || self.asked.get(&job).is_some_and(|at| now < *at + ASKED_LATELY)
     }
 
     pub(crate) fn worker(&self, poll: PollId) -> &Name {

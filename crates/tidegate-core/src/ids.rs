@@ -12,3 +12,10 @@ pub(crate) struct KeyId(pub(crate) u32);
 impl KeyId {
     pub(crate) const NONE: Self = Self(0);
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct UserId(pub(crate) u32);
+
+/// The runs of one job that the same assignments match.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct StreamId(pub(crate) u32);

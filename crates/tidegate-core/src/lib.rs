@@ -6,10 +6,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `run`, `attempt`, `record`, `fact`, `event` | What is decided and stored |
+//! | `run`, `attempt`, `record`, `fact`, `event`, `graph` | What is decided and stored |
 //! | `clock`, `meter`, `breaker`, `arrivals`, `share`, `collections` | Building blocks |
 //! | `state` | The domain in memory, and the one `apply` that changes it |
-//! | `queues`, `host`, `peers` | This node's own view: what to try next, and who can take it |
+//! | `queues`, `host`, `peers`, `starved` | This node's own view: what to try next, and who can take it |
 //! | `check` | The reasons against starting a run |
 //! | `turn` | The rules: submissions, results, operators' actions, ticks, admission |
 //! | `guard` | This node's decisions about live requests, within its shares |
@@ -23,6 +23,7 @@ mod clock;
 mod collections;
 mod event;
 mod fact;
+mod graph;
 mod guard;
 mod host;
 mod ids;
@@ -33,6 +34,7 @@ mod record;
 mod refusal;
 mod run;
 mod share;
+mod starved;
 mod state;
 mod turn;
 mod view;
@@ -44,12 +46,14 @@ pub use breaker::{Cause, Sample, Timing, Trip};
 pub use clock::{Now, Steady};
 pub use event::Event;
 pub use fact::{Fact, Head, Payload};
+pub use graph::{Graph, Opening, parent_of};
 pub use guard::{Entry, Guard, Pass, PathId, Refused, Traffic, WaiterId};
 pub use host::{Capacity, PollId};
 pub use meter::Bucket;
 pub use peers::Peer;
 pub use record::{
-    Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, TemporaryLimit, Versioned,
+    Answer, Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, Served,
+    TemporaryLimit, Versioned,
 };
 pub use refusal::Refusal;
 pub use run::{Phase, Progress, RunId, RunState, Ticket};
@@ -59,5 +63,5 @@ pub use turn::{
     Accepted, Action, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared,
     Start, Submission, Turn,
 };
-pub use view::{Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan};
+pub use view::{AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan};
 pub use why::{Reason, ReasonCode};

@@ -1,18 +1,21 @@
-//! The other nodes, as far as this one must leave work to them.
+//! The nodes, as far as this one must know what each can take.
 
 use hashbrown::HashSet;
 use tidegate_defs::{Name, Target, Work};
 
 use crate::check::Block;
 use crate::ids::{GateId, JobId};
+use crate::state::{Packed, Status};
 use crate::{Capacity, NodeId, State};
 
 /// Another node that is up and taking work.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Peer {
     pub capacity: Capacity,
     /// The jobs that remote workers are waiting for there.
     pub polled: Vec<Name>,
+    /// Those that they have asked for lately.
+    pub asked: Vec<Name>,
 }
 
 /// What a node can run by itself.
@@ -21,11 +24,16 @@ pub(crate) struct Abilities {
     pub(crate) capacity: Capacity,
     pub(crate) handlers: HashSet<JobId>,
     pub(crate) polled: HashSet<JobId>,
+    asked: HashSet<JobId>,
     /// Holds the node's pause.
     pub(crate) gate: GateId,
+    /// For each assignment that is bound to the node, how many it has now.
+    pub(crate) slots: Vec<Option<u32>>,
+    /// An assignment names it, so it takes only the runs of its assignments.
+    pub(crate) is_named: bool,
 }
 
-/// The attempts that run in one node.
+/// The attempts that run in one node's ordinary slots.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Load {
     pub(crate) slots: u32,
@@ -33,14 +41,26 @@ pub(crate) struct Load {
 }
 
 impl Abilities {
-    pub(crate) fn new(Peer { capacity, polled }: &Peer, catalog: &mut crate::state::Catalog) -> Self {
+    pub(crate) fn new(Peer { capacity, polled, asked }: &Peer, catalog: &mut crate::state::Catalog) -> Self {
         let mut ids = |jobs: &[Name]| jobs.iter().map(|job| catalog.intern_job(job)).collect();
-        let (handlers, polled) = (ids(&capacity.handlers), ids(polled));
+        let (handlers, polled, asked) = (ids(&capacity.handlers), ids(polled), ids(asked));
         Self {
             capacity: capacity.clone(),
             handlers,
             polled,
+            asked,
             gate: catalog.intern_gate(&Target::node(capacity.name.clone())),
+            slots: Vec::new(),
+            is_named: false,
+        }
+    }
+
+    fn runs(&self, job: JobId, work: &Work) -> bool {
+        match work {
+            Work::Command(_) => self.capacity.runs_commands,
+            Work::Http(_) => self.capacity.runs_http,
+            Work::Worker => self.handlers.contains(&job),
+            Work::Steps(_) => false,
         }
     }
 }
@@ -49,6 +69,7 @@ impl State {
     pub fn set_peers(&mut self, peers: Vec<Peer>) {
         if peers != self.host.known_peers {
             self.host.peers = peers.iter().map(|peer| Abilities::new(peer, &mut self.catalog)).collect();
+            self.host.peers.iter_mut().for_each(|peer| self.placement.share_slots(peer));
             self.host.known_peers = peers;
             self.queues.wake_takers();
         }
@@ -58,18 +79,18 @@ impl State {
         self.loads.get(&node).copied().unwrap_or_default()
     }
 
-    /// What keeps a node from running one more of the job's runs itself.
-    pub(crate) fn obstacle(&self, node: &Abilities, job: JobId, work: &Work) -> Option<Block> {
-        let (capacity, load) = (&node.capacity, self.load_of(node.capacity.node));
-        let runs_it = match work {
-            Work::Command(_) => capacity.runs_commands,
-            Work::Http(_) => capacity.runs_http,
-            Work::Worker => node.handlers.contains(&job),
-        };
-        if !runs_it {
+    /// What keeps a node from running a run itself.
+    pub(crate) fn obstacle(&self, node: &Abilities, ticket: &Packed, work: &Work) -> Option<Block> {
+        let (capacity, load, seat) =
+            (&node.capacity, self.load_of(node.capacity.node), self.seat(node, ticket));
+        if !node.runs(ticket.job, work) {
             Some(Block::NoTaker)
+        } else if seat == Err(Block::Unassigned) {
+            Some(Block::Unassigned)
         } else if self.catalog[node.gate].pause.is_some() {
             Some(Block::NodePaused)
+        } else if let Err(block) = seat {
+            Some(block)
         } else if load.slots >= capacity.slots {
             Some(Block::Slots)
         } else {
@@ -78,18 +99,42 @@ impl State {
         }
     }
 
-    /// The other nodes that could start a run of the job now.
-    pub(crate) fn takers_elsewhere(&self, job: JobId) -> impl Iterator<Item = &Abilities> {
-        let work = self.catalog[job].definition.as_ref().map(|job| &job.work);
+    /// The other nodes that could start a run now.
+    pub(crate) fn takers_elsewhere<'a>(&'a self, ticket: &'a Packed) -> impl Iterator<Item = &'a Abilities> {
+        let work = self.catalog[ticket.job].definition.as_ref().map(|job| &job.work);
         let can_take = move |peer: &&Abilities| {
-            work.is_some_and(|work| self.obstacle(peer, job, work).is_none() || peer.polled.contains(&job))
+            work.is_some_and(|work| {
+                self.obstacle(peer, ticket, work).is_none() || peer.polled.contains(&ticket.job)
+            })
         };
         self.host.peers.iter().filter(can_take)
     }
 
+    /// Whether some node or worker would take a run once it has room.
+    pub(crate) fn has_place(&self, ticket: &Packed) -> bool {
+        let (job, entry) = (ticket.job, &self.catalog[ticket.job]);
+        let Some(work) = entry.definition.as_ref().map(|job| &job.work) else { return false };
+        let would_take = |node: &Abilities| {
+            let slots = if matches!(work, Work::Command(_)) { node.capacity.command_slots } else { 1 };
+            node.runs(job, work)
+                && slots.min(node.capacity.slots) > 0
+                && self.catalog[node.gate].pause.is_none()
+                && self.is_open_to(node, ticket)
+        };
+        let mut nodes = self.host.peers.iter().chain((!self.host.draining).then_some(&self.host.own));
+        let has_worker = || {
+            self.host.was_asked_for(job, self.now.steady)
+                || self.host.peers.iter().any(|peer| peer.asked.contains(&job) || peer.polled.contains(&job))
+                || entry.count(Status::Running) > 0
+        };
+        matches!(work, Work::Steps(_))
+            || nodes.any(would_take)
+            || matches!(work, Work::Worker) && has_worker()
+    }
+
     /// Commands are heavy, so they go to the node that has the fewest. Light work stays where it is.
-    pub(crate) fn is_over_its_share(&self, job: JobId) -> bool {
+    pub(crate) fn is_over_its_share(&self, ticket: &Packed) -> bool {
         let here = self.load_of(self.host.own.capacity.node).commands;
-        self.takers_elsewhere(job).any(|peer| self.load_of(peer.capacity.node).commands < here)
+        self.takers_elsewhere(ticket).any(|peer| self.load_of(peer.capacity.node).commands < here)
     }
 }

@@ -1,6 +1,6 @@
 //! What this node should try to start next. All of it is derived, and none of it stored.
 //!
-//! A *flow* is a job and a priority; a *lane* is a flow and a key. Only the head of the best
+//! A *flow* is a stream of a job and a priority; a *lane* is a flow and a key. Only the head of the best
 //! flow's next lane is ever checked. Whatever blocks it parks the flow or the lane on a scope,
 //! where it costs nothing until that scope wakes it. A spare wake is harmless.
 
@@ -12,16 +12,18 @@ use tidegate_defs::MAX_PRIORITY;
 
 use crate::RunId;
 use crate::collections::{Line, Position, Table};
-use crate::ids::{GateId, JobId, KeyId};
+use crate::ids::{GateId, JobId, KeyId, StreamId};
 
+/// Lanes that have emptied stay in a rotation until their turn, and there may be very many.
+const LANES_LOOKED_AT: usize = 1000;
 const PRIORITIES: u32 = MAX_PRIORITY as u32 + 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct FlowId(u32);
 
 impl FlowId {
-    pub(crate) fn new(job: JobId, priority: u8) -> Self {
-        Self(job.0 * PRIORITIES + u32::from(priority))
+    pub(crate) fn new(stream: StreamId, priority: u8) -> Self {
+        Self(stream.0 * PRIORITIES + u32::from(priority))
     }
 }
 
@@ -33,6 +35,11 @@ pub(crate) enum Scope {
     Job(JobId),
     Slots,
     CommandSlots,
+    /// A slot of any of the assignments in a matching.
+    Assigned(usize),
+    /// Room under an assignment's `awaiting`.
+    Awaiting(usize),
+    Exclusion(GateId),
 }
 
 /// Higher priorities first, then whichever flow has gone longest without a start.
@@ -154,7 +161,12 @@ impl Queues {
     }
 
     pub(crate) fn wake(&mut self, scope: Scope) {
-        if let Some(&(.., flow)) = self.parked_flows.get(&scope).and_then(BTreeSet::first) {
+        // What keeps one job out of an exclusion may not keep out the next.
+        if let Scope::Exclusion(_) = scope {
+            for (.., flow) in self.parked_flows.remove(&scope).unwrap_or_default() {
+                self.shift(flow, Place::Ready { woken_by: None });
+            }
+        } else if let Some(&(.., flow)) = self.parked_flows.get(&scope).and_then(BTreeSet::first) {
             self.shift(flow, Place::Ready { woken_by: Some(scope) });
         }
     }
@@ -167,11 +179,22 @@ impl Queues {
         }
     }
 
-    /// Wakes a job's flows that wait for a taker, which a remote worker can be instead of a slot.
-    pub(crate) fn wake_job(&mut self, job: JobId) {
-        for flow in (0..=MAX_PRIORITY).map(|priority| FlowId::new(job, priority)) {
+    /// The head of one key's lane, or else of each lane that is not parked.
+    pub(crate) fn heads(&self, flow: FlowId, key: Option<KeyId>) -> impl Iterator<Item = RunId> {
+        let used = self.flows.get(flow.0 as usize).and_then(Option::as_ref);
+        let rotation = used
+            .filter(|_| key.is_none())
+            .into_iter()
+            .flat_map(|flow| flow.rotation.iter().take(LANES_LOOKED_AT).copied());
+        let keys = key.filter(|_| used.is_some()).into_iter().chain(rotation);
+        keys.filter_map(move |key| Some(self.lanes.get(&(flow, key))?.runs.head()?.run()))
+    }
+
+    /// Wakes a stream's flows that wait for a taker, which a remote worker can be instead of a slot.
+    pub(crate) fn wake_stream(&mut self, stream: StreamId) {
+        for flow in (0..=MAX_PRIORITY).map(|priority| FlowId::new(stream, priority)) {
             let place = self.flows.get(flow.0 as usize).and_then(|flow| Some(flow.as_ref()?.place));
-            if matches!(place, Some(Place::Parked(Scope::Job(_) | Scope::Slots))) {
+            if matches!(place, Some(Place::Parked(Scope::Job(_) | Scope::Slots | Scope::Assigned(_)))) {
                 self.shift(flow, Place::Ready { woken_by: None });
             }
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_defs::{Definitions, Key, Name, Policy, Target, Time};
+use tidegate_defs::{Definitions, Key, Name, NamedSchedule, Policy, Steps, Target, Time};
 
-use crate::{Bucket, NodeId, Share, Steady, Token, Trip};
+use crate::{Bucket, Graph, NodeId, RunId, Share, Steady, Token, Trip, Verdict};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,7 +17,7 @@ pub enum Record {
     Closure(Target, Option<Key>, Steady),
     Linger(Token, Linger),
     /// By job and schedule.
-    Cursor(Name, String, Cursor),
+    Cursor(Name, Name, Cursor),
     Credential(Arc<Credential>),
     /// After a failover: the nodes that have not declared their attempts yet.
     Recovery(Vec<NodeId>),
@@ -33,6 +33,18 @@ pub enum Record {
     LastEvent(u64),
     /// The last event that a source has taken or passed over.
     Feed(Name, u64),
+    /// By job.
+    Schedule(Name, NamedSchedule),
+    /// A calendar that has been reported to have run out.
+    RunOut(Name),
+    /// By job, and by key for an exclusion that has `by_key`.
+    Served(Name, Option<Key>, Served),
+    Graph(RunId, Arc<Graph>),
+    /// The steps that a job had, for its runs up to this one.
+    Plan(Name, RunId, Steps),
+    /// The key that callback tokens are derived with.
+    Seal([u64; 2]),
+    Answer(RunId, Answer),
 }
 
 #[derive(
@@ -45,7 +57,7 @@ pub enum RecordId {
     Meter(MeterId),
     Closure(Target, Option<Key>),
     Linger(Token),
-    Cursor(Name, String),
+    Cursor(Name, Name),
     Credential(Name),
     Recovery,
     Trip(Target, Option<Key>),
@@ -56,6 +68,13 @@ pub enum RecordId {
     Limit(Target, Name),
     LastEvent,
     Feed(Name),
+    Schedule(Name, Name),
+    RunOut(Name),
+    Served(Name, Option<Key>),
+    Graph(RunId),
+    Plan(Name, RunId),
+    Seal,
+    Answer(RunId),
 }
 
 impl Record {
@@ -77,6 +96,13 @@ impl Record {
             Self::Limit(target, key, _) => RecordId::Limit(target.clone(), key.clone()),
             Self::LastEvent(_) => RecordId::LastEvent,
             Self::Feed(source, _) => RecordId::Feed(source.clone()),
+            Self::Schedule(job, named) => RecordId::Schedule(job.clone(), named.schedule.id.clone()),
+            Self::RunOut(calendar) => RecordId::RunOut(calendar.clone()),
+            Self::Served(job, key, _) => RecordId::Served(job.clone(), key.clone()),
+            Self::Graph(run, _) => RecordId::Graph(*run),
+            Self::Plan(job, last, _) => RecordId::Plan(job.clone(), *last),
+            Self::Seal(_) => RecordId::Seal,
+            Self::Answer(run, _) => RecordId::Answer(*run),
         }
     }
 }
@@ -89,7 +115,7 @@ impl RecordId {
     /// Unique within the kind, since names have no spaces.
     pub fn name(&self) -> String {
         match self {
-            Self::Definitions | Self::Recovery | Self::LastEvent => String::new(),
+            Self::Definitions | Self::Recovery | Self::LastEvent | Self::Seal => String::new(),
             Self::Pause(target)
             | Self::Above(target)
             | Self::Attachment(target)
@@ -105,7 +131,12 @@ impl RecordId {
                 format!("{target} key {key}")
             }
             Self::Linger(token) => format!("{} {}", token.run, token.attempt),
-            Self::Cursor(job, schedule) => format!("{job} {schedule}"),
+            Self::Cursor(job, name) | Self::Schedule(job, name) | Self::Served(job, Some(name)) => {
+                format!("{job} {name}")
+            }
+            Self::Graph(run) | Self::Answer(run) => run.to_string(),
+            Self::Plan(job, last) => format!("{job} {last}"),
+            Self::RunOut(name) | Self::Served(name, None) => name.to_string(),
             Self::Credential(name) | Self::Policy(name) | Self::Feed(name) => name.to_string(),
         }
     }
@@ -158,11 +189,37 @@ pub struct Linger {
     pub until: Steady,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     /// Every tick up to here has been submitted or skipped.
     pub through: Time,
     pub skipped: u64,
+    /// For a `deadline`: every tick up to here is `open`, has been made good, or has been reported.
+    pub judged: Time,
+    /// Ticks whose runs have not succeeded, and are not late yet.
+    pub open: Vec<(Time, RunId)>,
+}
+
+impl Cursor {
+    /// A new schedule has missed nothing.
+    pub(crate) fn starting(now: Time) -> Self {
+        Self { through: now, skipped: 0, judged: now, open: Vec::new() }
+    }
+}
+
+/// When a job last had an exclusion that another was waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Served {
+    pub turn: u64,
+    pub until: Steady,
+}
+
+/// A callback that came before its attempt had finished handing over.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub verdict: Verdict,
+    pub output: Option<String>,
+    pub message: Option<String>,
 }
 
 /// An API token. Only its hash is kept.

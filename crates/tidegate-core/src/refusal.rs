@@ -6,6 +6,10 @@ use crate::{Action, RunId, RunState};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
+    #[error("no attempt of an `async` job has this token")]
+    NoSuchCallback,
+    #[error("job {job} has no schedule {name:?} that was made through the API")]
+    NoSuchSchedule { job: Name, name: Name },
     #[error("there is no {}{}", target.in_words(), suggestion(nearest.as_ref()))]
     Undefined { target: Target, nearest: Option<Name> },
     #[error("there is no run {0}")]

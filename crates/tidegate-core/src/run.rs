@@ -53,6 +53,8 @@ pub enum RunState {
     Waiting,
     Held,
     Running,
+    /// Handed to a remote system, which has yet to call back.
+    Awaiting,
     Succeeded,
     Failed,
     Cancelled,
@@ -72,6 +74,8 @@ impl RunState {
 pub struct Ticket {
     pub job: Name,
     pub key: Key,
+    /// Who submitted it.
+    pub user: Name,
     pub priority: u8,
     pub cost: u32,
     /// Of its input, in whole units of 8 KiB.
@@ -115,4 +119,8 @@ pub enum Phase {
     Overdue = 5,
     /// Running, and asked to stop by an operator. The run goes on afterwards.
     Stopping = 6,
+    /// Its attempt has been handed over.
+    Awaiting = 7,
+    /// Both `Awaiting` and `Overdue`.
+    AwaitingLate = 8,
 }

@@ -1,12 +1,17 @@
 //! The domain in memory. The store is the truth, and this is an index of it.
 
 mod apply;
+mod calendars;
 mod catalog;
 mod define;
+mod exclusions;
+mod graphs;
 mod health;
 mod holds;
+mod placement;
 mod records;
 mod routed;
+mod schedules;
 mod tickets;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +24,7 @@ pub(crate) use holds::{Attempt, Lingering};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use routed::Conference;
+pub(crate) use schedules::ScheduleId;
 pub(crate) use tickets::{KeyUse, Packed, Status};
 use tidegate_defs::{Name, Policy, Time};
 
@@ -28,8 +34,8 @@ use crate::ids::{GateId, JobId, KeyId};
 use crate::peers::{Abilities, Load};
 use crate::queues::{Queues, Scope};
 use crate::{
-    Capacity, Credential, Fact, Head, NodeId, Now, Peer, PollId, Progress, RecordId, RunId, Steady, Token,
-    Urgency, Versioned,
+    Answer, Capacity, Credential, Fact, Head, NodeId, Now, Peer, PollId, Progress, RecordId, RunId, Steady,
+    Token, Urgency, Versioned,
 };
 
 #[derive(Debug)]
@@ -52,6 +58,14 @@ pub struct State {
     pub(crate) lingers: Table<Token, Lingering>,
     /// How many attempts of each turn are in flight, since a turn's starts are stored together.
     pub(crate) open_turns: Table<u64, u32>,
+    pub(crate) holders: Table<(GateId, KeyId), exclusions::Holders>,
+    pub(crate) graphs: graphs::Graphs,
+    pub(crate) seal: Option<[u64; 2]>,
+    pub(crate) answers: Table<RunId, Answer>,
+    /// The runs that a `deadline` is waiting for.
+    pub(crate) ticks_in_flight: Table<RunId, ScheduleId>,
+    pub(crate) almanac: calendars::Almanac,
+    pub(crate) placement: placement::Placement,
 
     pub(crate) loads: Table<NodeId, Load>,
     /// After a failover, the nodes that have not declared their attempts yet.
@@ -72,10 +86,12 @@ pub struct State {
 pub(crate) struct Alarms {
     pub(crate) due: Timers<Time, RunId>,
     pub(crate) expiries: Timers<Time, RunId>,
-    /// By job and the schedule's place in its list.
-    pub(crate) ticks: Timers<Time, (JobId, usize)>,
-    /// Schedules with a tick that waits for a resume or for a run to end.
-    pub(crate) stalled: BTreeSet<(JobId, usize)>,
+    pub(crate) ticks: Timers<Time, ScheduleId>,
+    pub(crate) deadlines: Timers<Time, ScheduleId>,
+    /// Schedules with a tick that waits for a resume, or for a blackout or a run to end.
+    pub(crate) stalled: BTreeSet<ScheduleId>,
+    /// When to look for starved runs.
+    pub(crate) starvation: Option<Steady>,
     pub(crate) flows: Timers<Steady, Scope>,
     pub(crate) lanes: Timers<Steady, (GateId, KeyId)>,
     pub(crate) leases: Timers<Steady, RunId>,
@@ -98,7 +114,7 @@ impl State {
     /// An empty domain. `restore` fills it from the store.
     pub fn new(head: Head, now: Now, capacity: Capacity, seed: [u8; 32]) -> Self {
         let mut catalog = Catalog::default();
-        let own = Abilities::new(&Peer { capacity, polled: Vec::new() }, &mut catalog);
+        let own = Abilities::new(&Peer { capacity, ..Peer::default() }, &mut catalog);
         Self {
             head,
             now,
@@ -116,6 +132,13 @@ impl State {
             attempts: Table::default(),
             lingers: Table::default(),
             open_turns: Table::default(),
+            holders: Table::default(),
+            graphs: Default::default(),
+            seal: None,
+            answers: Table::default(),
+            ticks_in_flight: Table::default(),
+            almanac: Default::default(),
+            placement: Default::default(),
             loads: Table::default(),
             recovery: None,
             host: Host::new(own),
@@ -148,7 +171,7 @@ impl State {
                     let own = self
                         .attempts
                         .get(run)
-                        .filter(|each| self.is_here(&each.grant) && each.token.attempt <= *attempts);
+                        .filter(|each| self.is_here(each) && each.token.attempt <= *attempts);
                     self.outbox.stops.extend(own.map(|attempt| (attempt.token, Urgency::Insist)));
                 }
                 _ => {}
@@ -170,7 +193,7 @@ impl State {
         !self.host.draining
             && !self.host.cut_off
             && self.recovery.is_none()
-            && (has_slot || self.host.has_polls())
+            && (has_slot || self.host.has_polls() || self.catalog.has_steps)
     }
 
     /// While its heartbeats are not getting through, a node starts nothing.
@@ -203,14 +226,32 @@ impl State {
     pub fn next_turn(&self, now: Now) -> Option<Duration> {
         let has_business = !self.conference.agenda.is_empty()
             || !self.conference.touched.is_empty()
+            || !self.graphs.unopened.is_empty()
+            || self.almanac.has_news
             || self.unfed_after().is_some();
         if has_business || self.queues.has_ready() && self.has_demand() {
             return Some(Duration::ZERO);
         }
-        let Alarms { due, expiries, ticks, flows, lanes, leases, records, watch, sources, .. } = &self.alarms;
-        let wall =
-            [due.next(), expiries.next(), ticks.next()].into_iter().flatten().map(|at| at.since(now.wall));
+        let Alarms {
+            due,
+            expiries,
+            ticks,
+            deadlines,
+            flows,
+            lanes,
+            leases,
+            records,
+            watch,
+            sources,
+            starvation,
+            ..
+        } = &self.alarms;
+        let wall = [due.next(), expiries.next(), ticks.next(), deadlines.next(), self.calendars_change_at()];
+        let wall = wall.into_iter().flatten().map(|at| at.since(now.wall));
+        // Runs that another node submitted have set no alarm here.
+        let is_unwatched = self.waiting > 0 && self.placement.patience.is_some();
         let steady = [
+            starvation.or(is_unwatched.then_some(now.steady)),
             flows.next(),
             lanes.next(),
             leases.next(),
@@ -232,7 +273,9 @@ impl State {
     pub fn open_poll(&mut self, poll: PollId, worker: Name, jobs: &[Name], room: u32) {
         let jobs: Vec<JobId> = jobs.iter().filter_map(|job| self.catalog.find_job(job)).collect();
         if room > 0 {
-            jobs.iter().for_each(|job| self.queues.wake_job(*job));
+            self.host.asked.extend(jobs.iter().map(|job| (*job, self.now.steady)));
+            let streams = jobs.iter().flat_map(|job| self.catalog[*job].streams());
+            streams.for_each(|stream| self.queues.wake_stream(stream));
             self.host.open_poll(poll, worker, jobs, room);
         }
     }
@@ -257,5 +300,6 @@ impl State {
         if now.wall < before.wall.minus(crate::turn::CLOCK_CORRECTION) {
             self.arm_all_schedules();
         }
+        self.follow_calendars();
     }
 }

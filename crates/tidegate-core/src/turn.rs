@@ -7,6 +7,7 @@ mod actions;
 mod admit;
 mod alarms;
 mod breakers;
+mod callbacks;
 mod configure;
 mod feed;
 mod leases;
@@ -15,6 +16,7 @@ mod nodes;
 mod policies;
 mod results;
 mod shares;
+mod steps;
 mod submit;
 mod switches;
 mod ticks;
@@ -38,6 +40,7 @@ pub struct Turn<'a> {
     state: &'a mut State,
     facts: Vec<Fact>,
     events: Vec<Event>,
+    stirred: steps::Stirred,
 }
 
 /// A turn's result. Nothing in it may be acted on until its facts are committed.
@@ -65,7 +68,7 @@ pub struct Start {
 impl State {
     pub fn turn(&mut self, now: Now) -> Turn<'_> {
         self.set_clock(now);
-        Turn { state: self, facts: Vec::new(), events: Vec::new() }
+        Turn { state: self, facts: Vec::new(), events: Vec::new(), stirred: Default::default() }
     }
 
     /// Does all that decides nothing, and says whether a turn would decide something. A node that
@@ -74,7 +77,9 @@ impl State {
         let mut turn = self.turn(now);
         !turn.state.conference.agenda.is_empty()
             || turn.state.unfed_after().is_some()
+            || !turn.state.graphs.unopened.is_empty()
             || turn.ring_own_alarms()
+            || turn.state.next_starved().is_some()
             || turn.next_startable(&mut STEPS_PER_TURN.clone()).is_some()
     }
 }
@@ -88,9 +93,12 @@ impl Turn<'_> {
     pub fn finish(mut self) -> Decided {
         self.hear_guard();
         self.ring_alarms();
+        self.advance_graphs();
         let starts = self.admit();
+        // A step may have expired.
+        self.advance_graphs();
         self.stamp_events();
-        let Self { state, facts, events } = self;
+        let Self { state, facts, events, .. } = self;
         if !facts.is_empty() {
             state.head = Head { turn: state.head.turn + 1, now: state.now, ..state.head };
         }
@@ -110,6 +118,9 @@ impl Turn<'_> {
     }
 
     fn decide(&mut self, fact: Fact) {
+        if !self.state.graphs.open.is_empty() {
+            self.stir(&fact);
+        }
         self.state.apply(&fact);
         self.facts.push(fact);
     }

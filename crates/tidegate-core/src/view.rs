@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidegate_defs::{Key, Name, Policy, Setting, Target, TargetKind, Time};
+use tidegate_defs::{
+    Json, Key, Name, Period, Policy, Schedule, Setting, Target, TargetKind, Time, Workshift,
+};
 
 use crate::state::{Packed, Status};
 use crate::{Cause, Cursor, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Timing, Token};
@@ -21,6 +23,7 @@ pub struct Counts {
     pub waiting: u64,
     pub held: u64,
     pub running: u64,
+    pub awaiting: u64,
     pub succeeded: u64,
     pub failed: u64,
     pub cancelled: u64,
@@ -34,6 +37,7 @@ impl Counts {
             RunState::Waiting => &mut self.waiting,
             RunState::Held => &mut self.held,
             RunState::Running => &mut self.running,
+            RunState::Awaiting => &mut self.awaiting,
             RunState::Succeeded => &mut self.succeeded,
             RunState::Failed => &mut self.failed,
             RunState::Cancelled => &mut self.cancelled,
@@ -42,7 +46,7 @@ impl Counts {
     }
 
     pub fn unfinished(&self) -> u64 {
-        self.scheduled + self.waiting + self.held + self.running
+        self.scheduled + self.waiting + self.held + self.running + self.awaiting
     }
 }
 
@@ -52,6 +56,19 @@ pub struct Live {
     pub state: RunState,
     pub ticket: Ticket,
     pub attempt: Option<InFlight>,
+    /// How far its steps have come.
+    pub steps: Option<Json>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AssignmentUse {
+    pub name: Name,
+    /// Absent while it is closed.
+    pub shift: Option<Workshift>,
+    pub next_shift: Option<Time>,
+    pub awaiting: u32,
+    /// Each node that is up and bound to it, with its slots in use and in all.
+    pub nodes: Vec<(Name, u32, u32)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,6 +83,8 @@ pub struct GateUse {
     pub lingering: u32,
     pub waiting: u32,
     pub pause: Option<Pause>,
+    /// Until when it is in one.
+    pub blackout: Option<Time>,
     pub closed_until: Option<Time>,
     pub blocked: Option<Blocked>,
     /// The keys whose breakers are open.
@@ -90,8 +109,13 @@ pub struct Blocked {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
     Definitions,
+    /// With its calendar.
+    Shift(Option<Name>),
     Policy(Name),
-    Limit { by: Name, until: Time },
+    Limit {
+        by: Name,
+        until: Time,
+    },
 }
 
 #[derive(Debug, Clone, Default)]
@@ -125,7 +149,8 @@ impl State {
         let packed = self.tickets.get(run)?;
         let attempt =
             self.attempts.get(&run).map(|each| InFlight { token: each.token, grant: each.grant.clone() });
-        Some(Live { state: packed.status.state(), ticket: self.unpack(packed), attempt })
+        let steps = self.graphs.open.get(&run).map(|graph| graph.shown());
+        Some(Live { state: packed.status.state(), ticket: self.unpack(packed), attempt, steps })
     }
 
     /// Whether the token's attempt is in flight.
@@ -159,6 +184,16 @@ impl State {
         self.host.polled_jobs().into_iter().map(|job| self.catalog[job].name.clone()).collect()
     }
 
+    /// Those that they have asked for lately.
+    pub fn asked_jobs(&self) -> Vec<Name> {
+        let asked = self.host.asked.keys().filter(|job| self.host.was_asked_for(**job, self.now.steady));
+        asked
+            .map(|job| &self.catalog[*job])
+            .filter(|job| !job.exclusions.is_empty())
+            .map(|job| job.name.clone())
+            .collect()
+    }
+
     /// Jobs that are defined or have runs, with their unfinished runs counted.
     pub fn jobs(&self) -> impl Iterator<Item = (&Name, Counts)> {
         self.catalog.jobs.iter().filter_map(|job| Some((&job.name, self.counts(&job.name)?)))
@@ -170,15 +205,41 @@ impl State {
         let counts = Counts {
             scheduled: job.count(Status::Delayed) + job.count(Status::Retrying),
             waiting: job.count(Status::Waiting),
-            held: job.count(Status::Held),
+            held: job.count(Status::Held) + job.count(Status::Suspended),
+            awaiting: job.count(Status::Awaiting),
             running: job.count(Status::Running),
             ..Counts::default()
         };
         (job.definition.is_some() || counts.unfinished() > 0).then_some(counts)
     }
 
-    pub fn cursor(&self, job: &str, schedule: &str) -> Option<Cursor> {
-        self.catalog[self.catalog.find_job(job)?].cursors.get(schedule).copied()
+    /// With whether each was made through the API.
+    pub fn schedules(&self, job: &str) -> impl Iterator<Item = (&Arc<Schedule>, &Cursor, bool)> {
+        let planned =
+            self.catalog.find_job(job).into_iter().flat_map(|job| self.catalog[job].schedules.values());
+        planned.filter_map(|each| Some((each.schedule()?, each.cursor.as_ref()?, each.named.is_some())))
+    }
+
+    /// A calendar's present period, or else its next.
+    pub fn period(&self, calendar: &Name) -> Option<Period> {
+        self.almanac.period(calendar)
+    }
+
+    pub fn now(&self) -> Time {
+        self.now.wall
+    }
+
+    pub fn assignments(&self) -> impl Iterator<Item = AssignmentUse> {
+        self.placement.assignments.iter().enumerate().map(|(at, assigned)| {
+            let nodes = self.host.peers.iter().chain([&self.host.own]).filter_map(|node| {
+                let in_use = self.placement.in_use(node.capacity.node, Some(at), false);
+                Some((node.capacity.name.clone(), in_use, node.slots[at]?))
+            });
+            let mut nodes: Vec<_> = nodes.collect();
+            nodes.sort();
+            let (name, shift) = (assigned.name.clone(), assigned.shift.clone());
+            AssignmentUse { name, shift, next_shift: self.next_shift(at), awaiting: assigned.awaiting, nodes }
+        })
     }
 
     /// A job exists for as long as it has runs.
@@ -241,6 +302,11 @@ impl State {
             lingering: gate.lingering,
             waiting: gate.waiting,
             pause: gate.pause.clone(),
+            blackout: gate
+                .blackout
+                .as_ref()
+                .filter(|_| gate.is_blacked_out(self.now.wall))
+                .map(|(_, period)| period.end),
             closed_until: gate.closed_until.map(|until| self.now.wall_at(until)),
             blocked,
             blocked_keys: gate.health.key_trips.len() as u32,
@@ -254,7 +320,15 @@ impl State {
         let job = filter.job.as_ref().map(|job| self.catalog.find_job(job));
         let key = filter.key.as_ref().map(|key| self.keys.find(key));
         let wanted = |status: Status| status != Status::Blocking && filter.admits(status.state());
-        let statuses = [Status::Delayed, Status::Retrying, Status::Waiting, Status::Held, Status::Running];
+        let statuses = [
+            Status::Delayed,
+            Status::Retrying,
+            Status::Waiting,
+            Status::Held,
+            Status::Running,
+            Status::Awaiting,
+            Status::Suspended,
+        ];
         let jobs = self.catalog.job_ids().filter(|id| job.is_none_or(|job| job == Some(*id)));
         let mut counts =
             jobs.flat_map(|id| statuses.map(|status| wanted(status) && self.catalog[id].count(status) > 0));

@@ -1,13 +1,15 @@
 //! Why a run is not running, in plain words.
 
+mod places;
+
 use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 use tidegate_defs::{Time, show_duration};
 
-use crate::check::{Block, Rule};
+use crate::check::{Block, MOST_PARENTS, Rule};
+use crate::graph::StepState;
 use crate::ids::{GateId, KeyId};
-use crate::peers::Abilities;
 use crate::state::{Packed, Status};
 use crate::{Now, RunId, State, Steady};
 
@@ -32,6 +34,15 @@ pub enum ReasonCode {
     Held,
     Undefined,
     Paused,
+    Blackout,
+    Exclusion,
+    Assignment,
+    /// An assignment has as many runs awaiting callbacks as it allows.
+    Awaiting,
+    /// The run's work is with a remote system.
+    Callback,
+    /// The run waits for one of its steps.
+    Step,
     Deferred,
     Breaker,
     /// A request found a gate with `reopen_at` full.
@@ -55,12 +66,14 @@ pub enum ReasonCode {
 }
 
 impl State {
-    /// Empty for a run that is running or finished.
+    /// Empty for a run that is finished, or is running and has no steps.
     pub fn why(&mut self, run: RunId, now: Now) -> Vec<Reason> {
         self.set_clock(now);
-        let pending = |ticket: &&Packed| !matches!(ticket.status, Status::Running | Status::Blocking);
-        let Some(ticket) = self.tickets.get(run).filter(pending) else { return Vec::new() };
+        let Some(ticket) = self.tickets.get(run) else { return Vec::new() };
         let mut reasons = self.own_reasons(run, ticket);
+        if !ticket.status.is_pending() {
+            return reasons;
+        }
         let _ = self.check(run, ticket, |block| {
             self.explain(block, ticket, &mut reasons);
             ControlFlow::<()>::Continue(())
@@ -85,14 +98,33 @@ impl State {
     fn own_reasons(&self, run: RunId, ticket: &Packed) -> Vec<Reason> {
         let reason = |code, message, until| Reason { code, subject: format!("run/{run}"), message, until };
         let mut reasons = Vec::new();
-        if ticket.status == Status::Held {
+        if let Some(attempt) = self.attempts.get(&run).filter(|attempt| attempt.is_awaiting) {
+            let waited = show_duration(self.now.steady.since(attempt.grant.started.steady));
+            let message = format!("run {run} was handed over {waited} ago, and awaits its callback");
+            reasons.push(reason(
+                ReasonCode::Callback,
+                message,
+                attempt.stop_at().map(|at| self.now.wall_at(at)),
+            ));
+        }
+        let steps = self.graphs.open.get(&run).into_iter().flat_map(|graph| &graph.steps);
+        for step in steps.filter(|step| step.state == StepState::Submitted) {
+            let Some((child, state)) = step.run.and_then(|child| Some((child, self.state_of(child)?))) else {
+                continue;
+            };
+            let message = format!("step {} is run {child}, which is {state}", step.name);
+            reasons
+                .push(Reason { subject: format!("run/{child}"), ..reason(ReasonCode::Step, message, None) });
+        }
+        if matches!(ticket.status, Status::Held | Status::Suspended) {
             reasons.push(reason(
                 ReasonCode::Held,
                 format!("run {run} is held until someone releases it"),
                 None,
             ));
         }
-        if ticket.not_before > self.now.wall && ticket.status != Status::Waiting {
+        if ticket.not_before > self.now.wall && ticket.status != Status::Waiting && ticket.status.is_pending()
+        {
             let (at, wait) = (Some(ticket.not_before), show_duration(ticket.not_before.since(self.now.wall)));
             let allowed =
                 self.catalog[ticket.job].definition.as_ref().map_or(ticket.used, |job| job.terms.attempts);
@@ -115,7 +147,14 @@ impl State {
         let name = &job.name;
         let of_job = |code, message| Reason { code, subject: format!("job/{name}"), message, until: None };
         match block {
-            Block::Gate(gate, rule) => reasons.push(self.explain_rule(gate, None, rule, ticket)),
+            Block::Awaiting(at) => reasons.push(self.explain_awaiting(at)),
+            Block::Parents => reasons.push(of_job(
+                ReasonCode::Concurrency,
+                format!("job {name} has {MOST_PARENTS} runs going through their steps, which is the most"),
+            )),
+            Block::Gate(gate, rule) | Block::Exclusion(gate, rule) => {
+                reasons.push(self.explain_rule(gate, None, rule, ticket))
+            }
             Block::Key(gate, rule) => reasons.push(self.explain_rule(gate, Some(ticket.key), rule, ticket)),
             Block::Undefined => {
                 reasons.push(of_job(ReasonCode::Undefined, format!("job {name} is no longer defined")))
@@ -132,52 +171,9 @@ impl State {
                     until: None,
                 });
             }
-            _ if self.takers_elsewhere(ticket.job).next().is_some() => {}
-            _ => {
-                let work = job.definition.as_ref().map(|job| &job.work);
-                let elsewhere = self
-                    .host
-                    .peers
-                    .iter()
-                    .filter_map(|peer| Some((peer, self.obstacle(peer, ticket.job, work?)?)));
-                let nodes = std::iter::once((&self.host.own, block)).chain(elsewhere);
-                let before = reasons.len();
-                reasons.extend(nodes.filter_map(|(node, block)| self.explain_node(node, block)));
-                if reasons.len() == before {
-                    reasons.push(of_job(ReasonCode::NoWorker, match job.count(Status::Running) {
-                        0 => format!("no worker or node is asking for job {name}"),
-                        running => format!("the workers of job {name} are busy: {running} running, and none asks for more"),
-                    }));
-                }
-            }
+            _ if self.takers_elsewhere(ticket).next().is_some() => {}
+            _ => reasons.extend(self.explain_places(block, ticket)),
         }
-    }
-
-    /// `None` for a node that doesn't run the job at all.
-    fn explain_node(&self, node: &Abilities, block: Block) -> Option<Reason> {
-        let (capacity, load) = (&node.capacity, self.load_of(node.capacity.node));
-        let (code, state) = match block {
-            Block::Draining => (ReasonCode::Draining, "is shutting down".into()),
-            Block::CutOff => (ReasonCode::CutOff, "has lost contact with the store".into()),
-            Block::NodePaused => {
-                (ReasonCode::Paused, format!("was paused by {}", self.catalog[node.gate].pause.as_ref()?.by))
-            }
-            Block::Slots => {
-                (ReasonCode::Slots, format!("is full: {} of {} slots in use", load.slots, capacity.slots))
-            }
-            Block::CommandSlots => (
-                ReasonCode::CommandSlots,
-                format!("is full: {} of {} command slots in use", load.commands, capacity.command_slots),
-            ),
-            _ => return None,
-        };
-        let name = &capacity.name;
-        Some(Reason {
-            code,
-            subject: format!("node/{name}"),
-            message: format!("node {name} {state}"),
-            until: None,
-        })
     }
 
     fn explain_rule(&self, id: GateId, key: Option<KeyId>, rule: Rule, ticket: &Packed) -> Reason {
@@ -191,11 +187,34 @@ impl State {
         };
         let wait = |until: Steady| show_duration(until.since(self.now.steady));
         let by_key = |plain, keyed| if key.is_some() { keyed } else { plain };
-        let mut until = rule.until();
+        let (mut until, mut known_end) = (rule.until(), None);
         let (code, message) = match rule {
             Rule::Paused => {
                 let by = gate.pause.as_ref().map(|pause| pause.by.as_str()).unwrap_or_default();
                 (ReasonCode::Paused, format!("{what} was paused by {by}"))
+            }
+            Rule::Blackout { until } => {
+                let calendar =
+                    gate.blackout.as_ref().map(|(calendar, _)| calendar.as_str()).unwrap_or_default();
+                let wait = show_duration(until.since(self.now.wall));
+                known_end = Some(until);
+                (
+                    ReasonCode::Blackout,
+                    format!("{what} is in the blackout of calendar {calendar} for {wait} more"),
+                )
+            }
+            Rule::Excluded { job, count } => (
+                ReasonCode::Exclusion,
+                format!("{what} is held by job {}, with {count} in flight", self.catalog[job].name),
+            ),
+            Rule::GivesWay { to, .. } => {
+                until = None;
+                let job = self
+                    .tickets
+                    .get(to)
+                    .map(|rival| self.catalog[rival.job].name.as_str())
+                    .unwrap_or_default();
+                (ReasonCode::Exclusion, format!("{what} is kept for run {to} of job {job}, whose turn it is"))
             }
             Rule::Deferred { until } => (
                 ReasonCode::Deferred,
@@ -229,6 +248,7 @@ impl State {
             Rule::Full { in_use, limit } => {
                 let (lingering, first_end) = self.lingering(id, key);
                 until = first_end;
+                known_end = self.next_shift_of(id).filter(|_| limit == 0);
                 let message = match (limit, lingering) {
                     (0, _) => format!("{what} is closed: its limit is 0"),
                     (_, 0) => format!("{what} is full: {in_use} of {limit} in use"),
@@ -276,14 +296,24 @@ impl State {
             code,
             subject: gate.target.to_string(),
             message,
-            until: until.map(|until| self.now.wall_at(until)),
+            until: known_end.or(until.map(|until| self.now.wall_at(until))),
         }
+    }
+
+    fn next_shift_of(&self, gate: GateId) -> Option<Time> {
+        let settings = self.stack(gate, false).settings;
+        let shifts = settings.iter().filter_map(|(setting, _)| match setting {
+            tidegate_defs::Setting::Shift(shifts) => Some(shifts),
+            _ => None,
+        });
+        self.almanac.next_change(shifts.flatten().flat_map(|shift| &shift.during))
     }
 
     fn describe_head(&self, head: RunId) -> &'static str {
         match self.tickets.get(head).map(|ticket| ticket.status) {
             Some(Status::Blocking) => "it has failed, so replay or discard it",
-            Some(Status::Held) => "it is held",
+            Some(Status::Held | Status::Suspended) => "it is held",
+            Some(Status::Awaiting) => "it awaits its callback",
             Some(Status::Running) => "it is running",
             Some(Status::Retrying) => "it will be tried again",
             Some(Status::Delayed) => "it is not due yet",

@@ -23,6 +23,7 @@ impl Domain {
     fn new(at: &str, keys: &str) -> Self {
         let head = Head::first(at.parse().unwrap());
         let capacity = Capacity {
+            labels: Vec::new(),
             node: NodeId(1),
             name: "n".into(),
             slots: 100,
@@ -110,7 +111,7 @@ fn missed_ticks_follow_one_policy_for_downtime_a_pause_and_a_clock_step() {
                 minutes,
                 "{missed}"
             );
-            assert_eq!(domain.state.cursor("a", "* * * * * UTC").unwrap().skipped, skipped);
+            assert_eq!(domain.state.schedules("a").next().unwrap().1.skipped, skipped);
         }
     }
 }
@@ -209,4 +210,48 @@ fn thousands_of_deferrals_use_no_attempt() {
     }
     domain.end_all(Verdict::Retry);
     assert_eq!(domain.state.state_of(RunId(1)), Some(RunState::Scheduled));
+}
+
+#[test]
+fn ticks_missed_in_a_blackout_run_once_or_many_times_afterwards() {
+    for (missed, ticks) in [("latest", 1), ("all", 3), ("skip", 0)] {
+        let keys = format!(
+            "schedule = {{ cron = '* * * * *', missed = '{missed}', overlap = 'allow' }}\nblackout = 'c'\n\
+             [calendar.c]\ndates = '2030-01-01 00:00..2030-01-01 00:03:30'"
+        );
+        let mut domain = Domain::new("2030-01-01T00:00:30Z", &keys);
+        domain.live(179 * SECOND);
+        assert!(domain.ticks.is_empty());
+        domain.live(2 * SECOND);
+        assert_eq!((domain.ticks.len(), domain.running.len()), (ticks, ticks), "{missed}");
+    }
+}
+
+#[test]
+fn a_shift_follows_its_calendar_even_when_the_clock_is_set_back() {
+    let keys =
+        "concurrency = 1\nshift = { during = 'c', concurrency = 2 }\n[calendar.c]\nweekly = '01:00-02:00'";
+    let mut domain = Domain::new("2030-01-01T00:00:00Z", keys);
+    (0..9).for_each(|_| domain.submit());
+    assert_eq!(domain.running.len(), 1);
+    domain.live(HOUR);
+    assert_eq!(domain.running.len(), 2);
+    domain.now.wall = domain.now.wall.minus(SECOND);
+    assert_eq!(domain.end_all(Verdict::Succeeded).starts.len(), 1);
+}
+
+#[test]
+fn a_deadline_is_reported_once_for_each_tick_that_misses_it() {
+    let mut domain = every_minute("deadline = '30s', overlap = 'allow'");
+    let mut overdue = Vec::new();
+    for verdict in [Some(Verdict::Succeeded), Some(Verdict::Failed), None, Some(Verdict::Succeeded)] {
+        domain.live(40 * SECOND);
+        verdict.inspect(|verdict| drop(domain.end_all(*verdict)));
+        domain.skip(20 * SECOND);
+        let events = domain.turn(|_| {}).events.into_iter().filter(|event| event.kind == "schedule.overdue");
+        overdue.push(
+            events.map(|event| event.message.rsplit(": ").next().unwrap().to_owned()).collect::<String>(),
+        );
+    }
+    assert_eq!(overdue, ["", "run 2 ended without success", "run 3 is running", ""]);
 }

@@ -59,6 +59,10 @@ impl Body {
         Ok(Self { template, format })
     }
 
+    pub(crate) fn template(&self) -> &Template {
+        &self.template
+    }
+
     pub(crate) fn fill(&self, context: &Context) -> Result<String, FillError> {
         let (mut string, mut tracked) = (StringTracker::default(), 0);
         self.template.fill_with(context, |out, source, value| {

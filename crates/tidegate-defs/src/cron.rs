@@ -1,17 +1,14 @@
 //! When a cron expression fires in a zone.
 //!
-//! croner finds matching wall-clock readings. What a reading means at a clock change is decided
-//! here, by the rule of Debian's cron.
+//! croner finds matching wall-clock readings, and `zone` places them.
 
 use std::fmt;
-use std::time::Duration;
 
 use croner::parser::CronParser;
-use jiff::civil::DateTime;
-use jiff::tz::{AmbiguousOffset, TimeZone};
-use jiff::{SignedDuration, Timestamp};
+use jiff::tz::TimeZone;
 
-use crate::{Mistake, Time, nearest};
+use crate::zone::{name_of, tick_after};
+use crate::{Mistake, Time};
 
 const MAX_EXPRESSION_BYTES: usize = 1000;
 
@@ -32,20 +29,6 @@ pub struct Cron {
     zone: TimeZone,
     /// The minute or hour starts with `*`.
     follows_wall_clock: bool,
-}
-
-/// Looks up an IANA zone, in any letter case.
-pub fn zone(name: &str) -> Result<TimeZone, Mistake> {
-    TimeZone::get(name.trim()).map_err(|_| {
-        let known: Vec<String> = jiff::tz::db().available().map(|zone| zone.as_str().to_owned()).collect();
-        let city = format!("/{}", name.trim().replace(' ', "_").to_lowercase());
-        let by_city = known.iter().map(String::as_str).find(|zone| zone.to_lowercase().ends_with(&city));
-        let fix = match by_city.or_else(|| nearest(name, known.iter().map(String::as_str))) {
-            Some(zone) => format!("did you mean \"{zone}\"?"),
-            None => "use an IANA name, like \"Europe/Berlin\" or \"UTC\"".into(),
-        };
-        Mistake::new(format!("unknown time zone {name:?}"), fix)
-    })
 }
 
 impl Cron {
@@ -86,74 +69,16 @@ impl Cron {
         Ok(Self { text, pattern, zone, follows_wall_clock })
     }
 
-    pub fn zone(&self) -> &TimeZone {
-        &self.zone
-    }
-
     /// The first tick strictly after `time`.
-    pub fn after(&self, time: Time) -> Option<Time> {
-        let whole_second = Timestamp::from_second(time.0.div_euclid(1_000_000)).ok()?;
-        let tick = if self.follows_wall_clock {
-            self.wall_clock_after(whole_second)
-        } else {
-            self.fixed_after(whole_second)
-        };
-        tick.map(Time::from)
-    }
-
-    /// The last tick after `from` and not after `to`, without walking through those before it.
-    pub fn last_between(&self, from: Time, to: Time) -> Option<Time> {
-        let within = |time: Time| self.after(time).filter(|tick| *tick <= to);
-        let (mut last, mut none_after) = (within(from)?, to);
-        while none_after.since(last) >= Duration::from_secs(1) {
-            let middle = last + none_after.since(last) / 2;
-            match within(middle) {
-                Some(tick) => last = tick,
-                None => none_after = middle,
-            }
-        }
-        Some(last)
-    }
-
-    fn reading(&self, from: DateTime, inclusive: bool) -> Option<DateTime> {
-        self.pattern.find_next_occurrence(&from, inclusive).ok()
-    }
-
-    /// Each reading fires once: at the end of a gap, or in the first pass of a repeated hour.
-    fn fixed_after(&self, after: Timestamp) -> Option<Timestamp> {
-        let mut reading = self.zone.to_datetime(after);
-        loop {
-            reading = self.reading(reading, false)?;
-            let ambiguous = self.zone.to_ambiguous_timestamp(reading);
-            let tick = match ambiguous.offset() {
-                AmbiguousOffset::Gap { .. } => {
-                    self.zone.following(ambiguous.earlier().ok()?).next()?.timestamp()
-                }
-                _ => ambiguous.earlier().ok()?,
-            };
-            if tick > after {
-                return Some(tick);
-            }
-        }
-    }
-
-    /// Fires whenever the clock shows a reading: never in a gap, and twice in a repeated hour.
-    fn wall_clock_after(&self, after: Timestamp) -> Option<Timestamp> {
-        let mut from = after.checked_add(SignedDuration::from_secs(1)).ok()?;
-        loop {
-            let offset = self.zone.to_offset(from);
-            let tick = offset.to_timestamp(self.reading(offset.to_datetime(from), true)?).ok()?;
-            match self.zone.following(from).next() {
-                Some(change) if change.timestamp() <= tick => from = change.timestamp(),
-                _ => return Some(tick),
-            }
-        }
+    pub(crate) fn after(&self, time: Time) -> Option<Time> {
+        let first_from = |from| self.pattern.find_next_occurrence(&from, true).ok();
+        tick_after(&self.zone, time, self.follows_wall_clock, first_from)
     }
 }
 
 impl fmt::Display for Cron {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.text, self.zone.iana_name().unwrap_or("UTC"))
+        write!(out, "{} {}", self.text, name_of(&self.zone))
     }
 }
 
@@ -162,7 +87,7 @@ mod tests {
     use super::*;
 
     fn cron(expression: &str) -> Cron {
-        Cron::parse(expression, Dialect::Unix, zone("america/new_york").unwrap()).unwrap()
+        Cron::parse(expression, Dialect::Unix, crate::zone("america/new_york").unwrap()).unwrap()
     }
 
     fn ticks(expression: &str, after: &str, count: usize) -> Vec<String> {
@@ -203,14 +128,5 @@ mod tests {
     fn a_starred_day_field_narrows_the_other() {
         assert_eq!(ticks("0 0 */2 * MON", "2027-01-01T12:00Z", 2), ["11 00:00-05:00", "25 00:00-05:00"]);
         assert_eq!(ticks("0 0 2 * MON", "2027-01-01T12:00Z", 2), ["02 00:00-05:00", "04 00:00-05:00"]);
-    }
-
-    #[test]
-    fn the_last_tick_of_a_long_span_is_found() {
-        let (from, to): (Time, Time) =
-            ("2020-01-01T00:00Z".parse().unwrap(), "2027-06-01T10:00:07.5Z".parse().unwrap());
-        assert_eq!(cron("*/5 * * * * *").last_between(from, to).unwrap().to_string(), "2027-06-01T10:00:05Z");
-        assert_eq!(cron("* * * * * *").last_between(from, to).unwrap().to_string(), "2027-06-01T10:00:07Z");
-        assert_eq!(cron("0 0 1 1 *").last_between(to, to), None);
     }
 }

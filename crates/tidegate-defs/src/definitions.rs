@@ -1,15 +1,15 @@
 //! A checked set of definitions, and what differs between two.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
 
 use crate::{
-    Checked, Diagnostics, Job, Layer, Name, Route, Settings, Source, SourceFile, Sources, Target, TargetKind,
-    parse,
+    Assignment, Calendar, Calendars, Checked, Diagnostics, Exclusion, Job, Layer, Mistake, Name, Route,
+    Settings, Source, SourceFile, Sources, Target, TargetKind, parse,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -19,6 +19,9 @@ pub struct Definitions {
     pub gates: BTreeMap<Name, Arc<Gate>>,
     pub routes: BTreeMap<Name, Arc<Route>>,
     pub sources: BTreeMap<Name, Arc<Source>>,
+    pub calendars: Calendars,
+    pub exclusions: BTreeMap<Name, Arc<Exclusion>>,
+    pub assignments: BTreeMap<Name, Arc<Assignment>>,
     /// The top-level keys that `settings` came from.
     pub(crate) table: Table,
 }
@@ -66,7 +69,7 @@ impl Definitions {
             TargetKind::Job => self.jobs.get(name).map(|job| &job.layer),
             TargetKind::Gate => self.gates.get(name).map(|gate| &gate.layer),
             TargetKind::Route => self.routes.get(name).map(|route| &route.layer),
-            TargetKind::Source | TargetKind::Node => None,
+            _ => None,
         }
     }
 
@@ -82,8 +85,21 @@ impl Definitions {
     pub fn has(&self, target: &Target) -> bool {
         match target.kind {
             TargetKind::Source => self.sources.contains_key(&target.name),
+            TargetKind::Calendar => self.calendars.contains_key(&target.name),
             _ => self.layer(target).is_some(),
         }
+    }
+
+    pub fn calendar(&self, name: &str) -> Result<&Arc<Calendar>, Mistake> {
+        self.calendars.get(name).ok_or_else(|| self.undefined(&Target::calendar(name)))
+    }
+
+    pub(crate) fn undefined(&self, target: &Target) -> Mistake {
+        let fix = match self.nearest(target) {
+            Some(known) => format!("did you mean \"{known}\"?"),
+            None => format!("define it with a [{}.{}] table", target.kind, target.name),
+        };
+        Mistake::new(format!("there is no {} {:?}", target.kind, target.name), fix)
     }
 
     /// Whether there is nothing to run or to guard.
@@ -149,6 +165,9 @@ impl Definitions {
             .chain(self.gates.iter().map(|(name, gate)| (TargetKind::Gate, name, &gate.table)))
             .chain(self.routes.iter().map(|(name, route)| (TargetKind::Route, name, &route.table)))
             .chain(self.sources.iter().map(|(name, source)| (TargetKind::Source, name, &source.table)))
+            .chain(self.calendars.iter().map(|(name, each)| (TargetKind::Calendar, name, &each.table)))
+            .chain(self.exclusions.iter().map(|(name, each)| (TargetKind::Exclusion, name, &each.table)))
+            .chain(self.assignments.iter().map(|(name, each)| (TargetKind::Assignment, name, &each.table)))
     }
 }
 
@@ -164,6 +183,9 @@ fn differences(path: &str, before: &Table, after: &Table, lines: &mut Vec<String
         match (before.get(key), after.get(key)) {
             (Some(Value::Table(before)), Some(Value::Table(after))) => {
                 differences(&format!("{path}{key}."), before, after, lines);
+            }
+            (before, after) if before != after && key == "ics_events" => {
+                lines.push(format!("{path}ics: its events have changed"));
             }
             (before, after) if before != after => {
                 lines.push(format!("{path}{key}: {} -> {}", shown(before), shown(after)));
@@ -183,7 +205,7 @@ impl<'de> Deserialize<'de> for Definitions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let source =
             SourceFile { name: "stored definitions".into(), text: String::deserialize(deserializer)? };
-        let parsed = parse::parse_stored(&Sources { files: vec![source], folder: PathBuf::new() });
+        let parsed = parse::parse_stored(&Sources { files: vec![source], ..Sources::default() });
         parsed.map(|checked| checked.definitions).map_err(serde::de::Error::custom)
     }
 }

@@ -30,6 +30,10 @@ pub enum EventKind {
     ScheduleSkipped,
     #[strum(serialize = "schedule.blocked")]
     ScheduleBlocked,
+    #[strum(serialize = "schedule.overdue")]
+    ScheduleOverdue,
+    #[strum(serialize = "calendar.ended")]
+    CalendarEnded,
     #[strum(serialize = "node.lost")]
     NodeLost,
     #[strum(serialize = "node.restarting")]
@@ -64,6 +68,10 @@ pub enum EventKind {
     PolicyAttach,
     #[strum(serialize = "operator.policy_detach")]
     PolicyDetach,
+    #[strum(serialize = "operator.schedule_set")]
+    ScheduleSet,
+    #[strum(serialize = "operator.schedule_delete")]
+    ScheduleDelete,
     #[strum(serialize = "operator.token_create")]
     TokenCreate,
     #[strum(serialize = "operator.token_revoke")]

@@ -1,5 +1,6 @@
 //! The files that definitions come from.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -18,9 +19,11 @@ pub struct SourceFile {
 }
 
 /// Definitions as text, not yet checked.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Sources {
     pub files: Vec<SourceFile>,
+    /// The files that calendars name, each under the path that its `ics` key has.
+    pub attachments: Vec<SourceFile>,
     /// Where commands run, and what relative paths start from.
     pub folder: PathBuf,
 }
@@ -39,7 +42,9 @@ impl Sources {
     /// Definitions written in a program. Their folder is its working directory.
     pub fn text(text: impl Into<String>) -> Self {
         let folder = std::env::current_dir().unwrap_or_default();
-        Self { files: vec![SourceFile { name: "definitions".into(), text: text.into() }], folder }
+        let files = vec![SourceFile { name: "definitions".into(), text: text.into() }];
+        // The check then says which file is missing.
+        Self { attachments: attachments(&files, &folder).unwrap_or_default(), files, folder }
     }
 
     /// Reads one file, or the `.toml` files directly in a folder.
@@ -55,8 +60,38 @@ impl Sources {
         if paths.is_empty() {
             return Err(ReadError::Empty(path.into()));
         }
-        let files = paths.iter().map(|path| read_file(path)).collect::<Result<_, _>>()?;
-        Ok(Self { files, folder })
+        let files: Vec<_> = paths.iter().map(|path| read_file(path)).collect::<Result<_, _>>()?;
+        Ok(Self { attachments: attachments(&files, &folder)?, files, folder })
+    }
+}
+
+impl SourceFile {
+    /// Only a calendar's dates matter, so its summaries may be in any encoding.
+    pub fn read_ics(path: &Path) -> Result<Self, ReadError> {
+        check_size(path)?;
+        let text = String::from_utf8_lossy(&fs::read(path).map_err(failed(path))?).into_owned();
+        Ok(Self { name: path.display().to_string(), text })
+    }
+}
+
+/// Mistakes in the files are left for the check, which says where they are.
+fn attachments(files: &[SourceFile], folder: &Path) -> Result<Vec<SourceFile>, ReadError> {
+    let texts = files.iter().map(|file| file.text.trim_start_matches('\u{feff}'));
+    let tables =
+        texts.filter(|text| text.contains("ics")).filter_map(|text| text.parse::<toml::Table>().ok());
+    let calendars = tables.filter_map(|mut table| table.remove("calendar")?.try_into::<toml::Table>().ok());
+    let named =
+        calendars.flatten().filter_map(|(_, calendar)| Some(calendar.get("ics")?.as_str()?.to_owned()));
+    let present = named.collect::<BTreeSet<String>>().into_iter().filter(|name| folder.join(name).exists());
+    present
+        .map(|name| Ok(SourceFile { text: SourceFile::read_ics(&folder.join(&name))?.text, name }))
+        .collect()
+}
+
+fn check_size(path: &Path) -> Result<(), ReadError> {
+    match fs::metadata(path).map_err(failed(path))?.len() > MAX_SOURCE_BYTES as u64 {
+        true => Err(ReadError::TooLarge(path.into())),
+        false => Ok(()),
     }
 }
 
@@ -65,9 +100,7 @@ fn failed(path: &Path) -> impl Fn(io::Error) -> ReadError {
 }
 
 fn read_file(path: &Path) -> Result<SourceFile, ReadError> {
-    if fs::metadata(path).map_err(failed(path))?.len() > MAX_SOURCE_BYTES as u64 {
-        return Err(ReadError::TooLarge(path.into()));
-    }
+    check_size(path)?;
     Ok(SourceFile { name: path.display().to_string(), text: fs::read_to_string(path).map_err(failed(path))? })
 }
 

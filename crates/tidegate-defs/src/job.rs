@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Context, FillError, Json, Key, Layer, Name, Request, Schedule, Template, Time};
+use crate::{Command, Context, FillError, Json, Key, Layer, Name, Request, Schedule, Steps, Template, Time};
 
 pub const MAX_PRIORITY: u8 = 9;
 pub const MAX_KEY_BYTES: usize = 512;
@@ -23,7 +23,7 @@ pub struct Job {
     pub(crate) cost: Option<Template>,
     pub expires: Option<Duration>,
     pub tags: Vec<Name>,
-    pub schedules: Vec<Schedule>,
+    pub schedules: Vec<Arc<Schedule>>,
     /// The definition, with every path and zone spelled out.
     pub(crate) table: toml::Table,
 }
@@ -37,6 +37,7 @@ pub enum Kind {
     Shell,
     Http,
     Worker,
+    Steps,
 }
 
 #[derive(Debug, Clone)]
@@ -44,6 +45,7 @@ pub enum Work {
     Command(Command),
     Http(Box<Request>),
     Worker,
+    Steps(Steps),
 }
 
 /// The rules for one attempt. It keeps those it started with, whatever becomes of its job.
@@ -60,6 +62,8 @@ pub struct Terms {
     pub lost_after: Option<Duration>,
     /// The shared gate that a deferral closes.
     pub defer: Option<Name>,
+    /// The attempt only hands the work over, and a callback ends it.
+    pub is_async: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,9 +104,13 @@ pub struct Placed {
 }
 
 impl Job {
+    pub fn steps(&self) -> Option<&Steps> {
+        if let Work::Steps(steps) = &self.work { Some(steps) } else { None }
+    }
+
     /// The job under a policy. A `linger` that the definition leaves out follows the timeout.
     pub fn with_timeout(&self, timeout: Option<Duration>, on_timeout: OnTimeout) -> Self {
-        let follows = self.kind == Kind::Http && !self.table.contains_key("linger");
+        let follows = self.kind == Kind::Http && !self.terms.is_async && !self.table.contains_key("linger");
         let linger = timeout.filter(|_| follows).unwrap_or(self.terms.linger);
         let terms = Terms { timeout, on_timeout, linger, ..Terms::clone(&self.terms) };
         Self { terms: Arc::new(terms), ..self.clone() }
@@ -110,8 +118,16 @@ impl Job {
 
     /// Works out a run's key and cost, and checks that its input fills every other template.
     pub fn place(&self, input: &Json, given_key: Option<&str>) -> Result<Placed, FillError> {
-        let context =
-            Context { input, id: 1, job: &self.name, key: "", attempt: 1, scheduled_at: Time::ZERO };
+        let context = Context {
+            input,
+            id: 1,
+            job: &self.name,
+            key: "",
+            attempt: 1,
+            scheduled_at: Time::ZERO,
+            callback_url: "http://localhost/",
+            steps: "{}",
+        };
         let key: Key = match (&self.key, given_key) {
             (Some(_), Some(_)) => {
                 return Err(FillError::unfit("key", "can't be given: the job takes it from the input"));
@@ -130,6 +146,7 @@ impl Job {
         match &self.work {
             Work::Command(command) => command.check(&context)?,
             Work::Http(request) => request.check(&context)?,
+            Work::Steps(steps) => steps.check(&context)?,
             Work::Worker => {}
         }
         Ok(Placed { key, cost })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Breaker, Limits, OnFailure, OnTimeout, Rate, ReopenAt, show_duration};
+use crate::{Breaker, Limits, Name, OnFailure, OnTimeout, Rate, ReopenAt, show_duration};
 
 /// One gate key with its value.
 #[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
@@ -27,6 +27,22 @@ pub enum Setting {
     NotifyWindow(Duration),
     Timeout(Option<Duration>),
     OnTimeout(OnTimeout),
+    Blackout(Vec<Name>),
+    Shift(Vec<Shift>),
+}
+
+/// Other values for a gate's keys while a calendar is on. Without `during`, it always is.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shift {
+    pub during: Option<Name>,
+    pub layer: Layer,
+}
+
+impl Shift {
+    fn show(&self) -> String {
+        let keys = self.layer.0.iter().map(|setting| format!(" {}={}", setting.key(), setting.value()));
+        format!("{}:{}", self.during.as_deref().unwrap_or("otherwise"), keys.collect::<String>())
+    }
 }
 
 impl Setting {
@@ -48,6 +64,11 @@ impl Setting {
                 or(rate, "unlimited")
             }
             Self::Burst(count) | Self::Reserve(count) => count.to_string(),
+            Self::Blackout(calendars) if calendars.is_empty() => "none".into(),
+            Self::Blackout(calendars) => calendars.join(","),
+            Self::Shift(shifts) => {
+                format!("[{}]", shifts.iter().map(Shift::show).collect::<Vec<_>>().join("; "))
+            }
             Self::Ordered(ordered) => ordered.to_string(),
             Self::OnFailure(choice) => choice.to_string(),
             Self::OnTimeout(choice) => choice.to_string(),
@@ -102,6 +123,8 @@ impl Setting {
             Self::NotifyWindow(window) => limits.notify_window = Some(window),
             Self::Timeout(timeout) => limits.timeout = Some(timeout),
             Self::OnTimeout(choice) => limits.on_timeout = Some(choice),
+            Self::Blackout(ref calendars) => limits.blackout = calendars.clone(),
+            Self::Shift(_) => {}
         }
     }
 }
@@ -111,6 +134,27 @@ impl Setting {
 pub struct Layer(pub Vec<Setting>);
 
 impl Layer {
+    pub fn shifts(&self) -> &[Shift] {
+        let shifts = self
+            .0
+            .iter()
+            .find_map(|each| if let Setting::Shift(shifts) = each { Some(shifts) } else { None });
+        shifts.map_or(&[], Vec::as_slice)
+    }
+
+    /// Those that its blackouts and shifts name.
+    pub fn calendars(&self) -> Vec<&Name> {
+        let named = self.0.iter().flat_map(|setting| match setting {
+            Setting::Blackout(calendars) => calendars.iter().collect(),
+            Setting::Shift(shifts) => shifts
+                .iter()
+                .flat_map(|shift| shift.layer.calendars().into_iter().chain(&shift.during))
+                .collect(),
+            _ => Vec::new(),
+        });
+        named.collect()
+    }
+
     /// With no layer above it.
     pub fn limits(&self) -> Limits {
         let mut limits = Limits::default();

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{OnTimeout, Rate, show_duration};
+use crate::{Name, OnTimeout, Rate, show_duration};
 
 /// `None` is unlimited, and zero is closed.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -25,6 +25,8 @@ pub struct Limits {
     pub max_wait: Option<Duration>,
     pub notify_rate: Option<Rate>,
     pub notify_window: Option<Duration>,
+    /// Calendars.
+    pub blackout: Vec<Name>,
     /// `Some(None)` is "never".
     pub timeout: Option<Option<Duration>>,
     pub on_timeout: Option<OnTimeout>,

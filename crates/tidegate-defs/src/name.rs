@@ -53,6 +53,10 @@ pub enum TargetKind {
     Route,
     Source,
     Node,
+    /// This and the next two are defined, but can't be paused.
+    Calendar,
+    Exclusion,
+    Assignment,
 }
 
 /// Something that can be paused, written like `job/NAME`.
@@ -84,6 +88,10 @@ impl Target {
         Self { kind: TargetKind::Node, name: name.into() }
     }
 
+    pub fn calendar(name: impl Into<Name>) -> Self {
+        Self { kind: TargetKind::Calendar, name: name.into() }
+    }
+
     pub fn has_limits(&self) -> bool {
         matches!(self.kind, TargetKind::Job | TargetKind::Gate | TargetKind::Route)
     }
@@ -105,7 +113,7 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
         let parts = text.split_once('/').and_then(|(kind, name)| Some((kind.parse().ok()?, name)));
-        let (kind, name) = parts.ok_or_else(|| {
+        let (kind, name) = parts.filter(|(kind, _)| *kind <= TargetKind::Node).ok_or_else(|| {
             Mistake::new(
                 format!("{text:?} does not say what it is"),
                 "write job/NAME, gate/NAME, route/NAME, source/NAME or node/NAME",

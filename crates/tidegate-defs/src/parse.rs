@@ -1,18 +1,22 @@
 //! From TOML to `Definitions`, collecting every mistake on the way.
 
+mod calendar;
 mod command;
 mod field;
 mod job;
 mod limits;
 mod pin;
+mod placement;
 mod request;
 mod route;
 mod schedule;
 mod settings;
 mod source;
+mod steps;
+mod whole;
 
 use std::collections::HashMap;
-use std::path::Path;
+
 use std::sync::Arc;
 
 use field::{Field, Fields, File};
@@ -23,7 +27,12 @@ use toml::de::{DeTable, DeValue};
 
 use crate::files::MAX_SOURCE_BYTES;
 use crate::name::check_name;
-use crate::{Definitions, Diagnostic, Diagnostics, Gate, Layer, Mistake, Name, SourceFile, Sources, Target};
+use crate::{
+    Definitions, Diagnostic, Diagnostics, Gate, Layer, Mistake, Name, Schedule, SourceFile, Sources, Steps,
+    Target, Time,
+};
+
+const SECTIONS: [&str; 7] = ["job", "gate", "route", "source", "calendar", "exclusion", "assignment"];
 
 /// Definitions with no errors.
 #[derive(Debug, Clone)]
@@ -32,11 +41,14 @@ pub struct Checked {
     pub warnings: Vec<Diagnostic>,
 }
 
-/// What a job's definition can refer to.
+/// What a definition can refer to.
 struct Scope<'a> {
     definitions: &'a Definitions,
-    folder: &'a Path,
-    seen: &'a Seen,
+    sources: &'a Sources,
+    /// Absent for keys that stand alone, whose names are checked when they are used.
+    seen: Option<&'a Seen>,
+    /// For warnings. Absent for what is stored, which was checked when it was written.
+    now: Option<Time>,
 }
 
 impl Scope<'_> {
@@ -44,76 +56,96 @@ impl Scope<'_> {
     fn defined(&self, field: Field, kind: fn(Name) -> Target) -> Option<Name> {
         let target = kind(field.string()?.into());
         // One that has mistakes of its own has been reported already.
-        if self.definitions.has(&target) || self.seen.0.contains_key(&target.in_words()) {
+        if self.definitions.has(&target)
+            || self.seen.is_none_or(|seen| seen.0.contains_key(&target.in_words()))
+        {
             return Some(target.name);
         }
-        let fix = match self.definitions.nearest(&target) {
-            Some(known) => format!("did you mean \"{known}\"?"),
-            None => format!("define it with a [{}.{}] table", target.kind, target.name),
-        };
-        field.fail(format!("there is no {} {:?}", target.kind, target.name), fix)
+        field.accept(Err(self.definitions.undefined(&target)))
     }
 }
 
-/// Gate keys that stand alone. They come from a command line or a form, so a mistake has no place.
-pub(crate) fn policy(text: &str) -> Result<Layer, Mistake> {
-    let file = File::new(&SourceFile { name: "policy".into(), text: text.into() });
-    let layer = syntax(&file).and_then(|document| {
-        let mut fields = Field::root(&file, &document).table()?;
-        let layer = limits::read(&mut fields, Place::Policy);
-        fields.finish();
-        Some(layer)
-    });
+/// Keys that stand alone. They come from a command line or a form, so a mistake has no place.
+fn lone<T>(text: &str, read: impl FnOnce(Field, &Scope) -> Option<T>) -> Result<T, Mistake> {
+    let file = File::new(&SourceFile { name: String::new(), text: text.into() });
+    let scope =
+        Scope { definitions: &Definitions::default(), sources: &Sources::default(), seen: None, now: None };
+    let read = syntax(&file).and_then(|document| read(Field::root(&file, &document), &scope));
     match file.diagnostics().into_iter().find(|found| !found.warning) {
         Some(Diagnostic { cause, fix, .. }) => Err(Mistake { cause, fix }),
-        None => Ok(layer.unwrap_or_default()),
+        None => read.ok_or_else(|| Mistake::new("a key is missing", "see the manual's list of keys")),
     }
+}
+
+pub(crate) fn policy(text: &str) -> Result<Layer, Mistake> {
+    lone(text, |root, scope| {
+        let mut fields = root.table()?;
+        let layer = limits::read(&mut fields, Place::Policy, scope);
+        fields.finish();
+        Some(layer)
+    })
+}
+
+pub(crate) fn lone_schedule(text: &str) -> Result<Schedule, Mistake> {
+    lone(text, schedule::one)
+}
+
+pub(crate) fn lone_steps(text: &str) -> Result<Steps, Mistake> {
+    lone(text, |root, scope| steps::read(root.table()?.get("steps")?, scope))
 }
 
 pub(crate) fn parse(sources: &Sources, base: Definitions) -> Result<Checked, Diagnostics> {
-    if sources.files.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SOURCE_BYTES {
+    if sources.files.iter().chain(&sources.attachments).map(|source| source.text.len()).sum::<usize>()
+        > MAX_SOURCE_BYTES
+    {
         let cause = format!("the definitions are over {MAX_SOURCE_BYTES} bytes");
         let mistake = Mistake::new(cause, "apply them in several parts");
         return Err(Diagnostics(vec![Diagnostic::new(&sources.files[0].name, "", 0..0, mistake, false)]));
     }
-    read(sources, base)
+    read(sources, base, Some(Time::now()))
 }
 
 /// Several applies can add up to more than one may hold, so the stored form has no size limit.
 pub(crate) fn parse_stored(sources: &Sources) -> Result<Checked, Diagnostics> {
-    read(sources, Definitions::default())
+    read(sources, Definitions::default(), None)
 }
 
-fn read(sources: &Sources, mut definitions: Definitions) -> Result<Checked, Diagnostics> {
+fn read(sources: &Sources, mut definitions: Definitions, now: Option<Time>) -> Result<Checked, Diagnostics> {
     let files: Vec<File> = sources.files.iter().map(File::new).collect();
     let documents: Vec<_> = files.iter().filter_map(|file| Some((file, syntax(file)?))).collect();
     let mut seen = Seen::default();
-    let (mut jobs, mut routes, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut sections: [Vec<(Field, Fields)>; SECTIONS.len()] = Default::default();
     for (file, document) in &documents {
         let Some(mut top) = Field::root(file, document).table() else { continue };
         settings::read(&mut top, &mut definitions, &mut seen);
-        for (field, mut fields) in section(&mut top, "gate", &mut seen) {
-            let gate = Gate { layer: limits::read(&mut fields, Place::Gate), table: field.to_table() };
-            fields.finish();
-            definitions.gates.insert(field.key.into(), Arc::new(gate));
+        for (kind, tables) in SECTIONS.into_iter().zip(&mut sections) {
+            tables.extend(section(&mut top, kind, &mut seen));
         }
-        jobs.extend(section(&mut top, "job", &mut seen));
-        routes.extend(section(&mut top, "route", &mut seen));
-        inputs.extend(section(&mut top, "source", &mut seen));
         top.finish();
     }
     // A file that doesn't parse may define the gates that the others name.
     if documents.len() == files.len() {
-        let (folder, seen) = (&*sources.folder, &seen);
-        let jobs = read_each(jobs, job::read, &Scope { definitions: &definitions, folder, seen });
-        definitions.jobs.extend(jobs);
-        let owners: Vec<Field> = routes.iter().map(|(owner, _)| *owner).collect();
-        let routes = read_each(routes, route::read, &Scope { definitions: &definitions, folder, seen });
-        definitions.routes.extend(routes);
-        let scope = Scope { definitions: &definitions, folder, seen };
-        owners.into_iter().for_each(|owner| route::check_distinct(owner, &scope));
-        let inputs = read_each(inputs, source::read, &scope);
-        definitions.sources.extend(inputs);
+        let anywhere = sections.iter().flatten().map(|(owner, _)| *owner).next();
+        let [jobs, gates, routes, inputs, calendars, exclusions, assignments] = sections;
+        let owners = |tables: &[(_, Fields)]| tables.iter().map(|(owner, _)| *owner).collect::<Vec<Field>>();
+        let (job_owners, route_owners, seen) = (owners(&jobs), owners(&routes), Some(&seen));
+        macro_rules! add {
+            ($kind:ident, $tables:expr, $read:expr) => {
+                let read =
+                    read_each($tables, $read, &Scope { definitions: &definitions, sources, seen, now });
+                definitions.$kind.extend(read);
+            };
+        }
+        add!(calendars, calendars, calendar::read);
+        add!(gates, gates, gate);
+        add!(jobs, jobs, job::read);
+        add!(routes, routes, route::read);
+        add!(sources, inputs, source::read);
+        add!(exclusions, exclusions, placement::exclusion);
+        add!(assignments, assignments, placement::assignment);
+        let scope = Scope { definitions: &definitions, sources, seen, now };
+        route_owners.into_iter().for_each(|owner| route::check_distinct(owner, &scope));
+        anywhere.filter(|_| now.is_some()).inspect(|field| whole::check(&definitions, &job_owners, *field));
     }
     let found: Vec<Diagnostic> = files.iter().flat_map(File::diagnostics).collect();
     if found.iter().all(|diagnostic| diagnostic.warning) {
@@ -121,6 +153,12 @@ fn read(sources: &Sources, mut definitions: Definitions) -> Result<Checked, Diag
     } else {
         Err(Diagnostics(found))
     }
+}
+
+fn gate<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) -> Option<Gate> {
+    let gate = Gate { layer: limits::read(&mut fields, Place::Gate, scope), table: owner.to_table() };
+    fields.finish();
+    Some(gate)
 }
 
 fn read_each<'a, T>(

@@ -10,11 +10,18 @@ pub struct Settings {
     pub zone: TimeZone,
     pub max_waiting: Option<u32>,
     pub retention: Retention,
+    /// For runs in no assignment, and assignments that set none.
+    pub starvation_after: Option<Duration>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { zone: TimeZone::UTC, max_waiting: Some(10_000_000), retention: Retention::default() }
+        Self {
+            zone: TimeZone::UTC,
+            max_waiting: Some(10_000_000),
+            retention: Retention::default(),
+            starvation_after: None,
+        }
     }
 }
 

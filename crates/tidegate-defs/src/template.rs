@@ -12,7 +12,7 @@ use crate::{Json, Mistake, Time};
 const MAX_TEMPLATE_BYTES: usize = 64 << 10;
 const MAX_FILLED_BYTES: usize = 8 << 20;
 
-/// What a template can see: `input`, and the rest as fields of `run`.
+/// What a template can see: `input`, `steps`, and the rest as fields of `run`.
 #[derive(Debug, Clone, Copy)]
 pub struct Context<'a> {
     pub input: &'a Json,
@@ -21,6 +21,10 @@ pub struct Context<'a> {
     pub key: &'a str,
     pub attempt: u32,
     pub scheduled_at: Time,
+    /// Empty unless the job is `async`.
+    pub callback_url: &'a str,
+    /// For a step's input: a JSON object of the steps that have ended.
+    pub steps: &'a str,
 }
 
 /// Why an input does not fit a job.
@@ -108,6 +112,21 @@ impl Template {
         self.parts.iter().any(|part| matches!(part, Part::Hole(hole) if hole.uses_run()))
     }
 
+    fn holes(&self) -> impl Iterator<Item = &Expression> {
+        self.parts.iter().filter_map(|part| if let Part::Hole(hole) = part { Some(hole) } else { None })
+    }
+
+    /// The steps that it reads. `None` stands for any, where only running it would tell.
+    pub(crate) fn steps_read(&self) -> impl Iterator<Item = Option<&str>> {
+        self.holes().flat_map(Expression::steps_read)
+    }
+
+    /// Whether the holes that read no step can be filled.
+    pub(crate) fn check_before_steps(&self, context: &Context) -> Result<(), FillError> {
+        let mut holes = self.holes().filter(|hole| hole.steps_read().is_empty());
+        holes.try_for_each(|hole| hole.evaluate(context).map(drop))
+    }
+
     /// The text before the first hole.
     pub(crate) fn prefix(&self) -> &str {
         match self.parts.first() {
@@ -187,7 +206,16 @@ pub(crate) mod tests {
 
     pub(crate) fn with_input<T>(input: &str, fill: impl FnOnce(&Context) -> T) -> T {
         let input = &Json::parse(input).unwrap();
-        fill(&Context { input, id: 7, job: "sync", key: "k", attempt: 2, scheduled_at: Time(1_000_000) })
+        fill(&Context {
+            callback_url: "",
+            steps: "{}",
+            input,
+            id: 7,
+            job: "sync",
+            key: "k",
+            attempt: 2,
+            scheduled_at: Time(1_000_000),
+        })
     }
 
     fn fill(template: &str, input: &str) -> Result<String, String> {

@@ -8,6 +8,7 @@ fn sources(text: &str) -> Sources {
     Sources {
         files: vec![SourceFile { name: "t.toml".into(), text: text.into() }],
         folder: "/srv/jobs".into(),
+        attachments: Vec::new(),
     }
 }
 
@@ -126,7 +127,16 @@ fn a_body_table_keeps_types() {
     );
     let Work::Http(request) = &definitions.jobs["a"].work else { panic!() };
     let input = &Json::parse(r#"{"id": 7, "s": "a\"b"}"#).unwrap();
-    let context = Context { input, id: 1, job: "a", key: "", attempt: 1, scheduled_at: Time::ZERO };
+    let context = Context {
+        callback_url: "",
+        steps: "{}",
+        input,
+        id: 1,
+        job: "a",
+        key: "",
+        attempt: 1,
+        scheduled_at: Time::ZERO,
+    };
     assert_eq!(request.fill_body(&context).unwrap().unwrap(), r#"{"id":7,"note":"\"a\"b\"","all":[1,true]}"#);
 }
 

@@ -29,6 +29,8 @@ fn status_of(refusal: &Refusal) -> StatusCode {
         Refusal::Undefined { .. }
         | Refusal::NoSuchRun(_)
         | Refusal::NoSuchToken(_)
+        | Refusal::NoSuchCallback
+        | Refusal::NoSuchSchedule { .. }
         | Refusal::NoSuchPolicy { .. } => StatusCode::NOT_FOUND,
         Refusal::Invalid(_) | Refusal::Unfit { .. } => StatusCode::UNPROCESSABLE_ENTITY,
         Refusal::KeyReused { .. } | Refusal::WrongState { .. } | Refusal::PolicyInUse { .. } => {

@@ -5,6 +5,7 @@ mod domain;
 mod events;
 mod gates;
 mod runs;
+mod scheduling;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ fn all() -> Routes {
         .merge(domain::routes())
         .merge(gates::routes())
         .merge(events::routes())
+        .merge(scheduling::routes())
         .merge(admin::routes())
         .routes(routes!(work))
         .routes(routes!(describe))

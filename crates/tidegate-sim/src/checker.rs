@@ -4,6 +4,7 @@
 mod admission;
 mod ledger;
 mod protection;
+pub(crate) mod scheduling;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -29,6 +30,14 @@ pub enum Promise {
     Why,
     /// Each tick makes one run.
     Tick,
+    /// Different jobs of an exclusion never overlap.
+    Exclusion,
+    /// A run that waits on an exclusion gets its turn.
+    Fairness,
+    /// A run starts only where its assignments allow, and within their limits.
+    Placement,
+    /// A step runs when those before it say so, and its parent ends after it.
+    Steps,
     OneState,
     Progress,
 }

@@ -32,6 +32,12 @@ pub enum Sabotage {
     Order,
     /// The node is given no breakers.
     Breaker,
+    /// The node is given no exclusions. This and the next two are for `simulate_scheduling`.
+    Exclusion,
+    /// The node is given no assignments.
+    Assignment,
+    /// The node is given no blackouts.
+    Blackout,
     /// The node sleeps past the times that it asked to be woken at.
     Wake,
 }
@@ -45,6 +51,11 @@ pub struct Tally {
     pub trips: u64,
     pub turns: u64,
     pub faults: u64,
+}
+
+/// The same, with calendars, exclusions, assignments, steps and callbacks mixed into the rules.
+pub fn simulate_scheduling(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, Violation> {
+    world::scheduling::World::new(seed, sabotage).run()
 }
 
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, Violation> {

@@ -13,13 +13,17 @@ struct Arguments {
     /// How many seeds
     #[arg(long, default_value_t = 1000)]
     count: u64,
+    /// Mix in calendars, exclusions, assignments, steps and callbacks
+    #[arg(long)]
+    scheduling: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { from, count } = Arguments::parse();
+    let Arguments { from, count, scheduling } = Arguments::parse();
+    let simulate = if scheduling { tidegate_sim::simulate_scheduling } else { tidegate_sim::simulate };
     let mut sums = [0; 5];
     for seed in from..from + count {
-        match tidegate_sim::simulate(seed, None) {
+        match simulate(seed, None) {
             Ok(Tally { runs, starts, requests, trips, faults, .. }) => sums
                 .iter_mut()
                 .zip([runs, starts, requests, trips, faults])

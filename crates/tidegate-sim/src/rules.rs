@@ -1,5 +1,7 @@
 //! Random definitions. The checker reads these, and the node reads their TOML.
 
+pub(crate) mod scheduling;
+
 use std::collections::BTreeMap;
 
 use crate::dice::Dice;

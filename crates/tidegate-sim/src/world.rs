@@ -4,6 +4,7 @@ mod callers;
 mod faults;
 mod node;
 mod requests;
+pub(crate) mod scheduling;
 
 use node::{Node, Shared};
 use tidegate_core::{Now, Steady};
@@ -197,7 +198,7 @@ impl World {
         let others =
             self.nodes.iter().enumerate().filter(|(other, node)| *other != index && node.absence.is_none());
         let peers = others
-            .map(|(_, node)| tidegate_core::Peer { capacity: node.capacity.clone(), polled: Vec::new() })
+            .map(|(_, node)| tidegate_core::Peer { capacity: node.capacity.clone(), ..Default::default() })
             .collect();
         let (now, node) = (self.clock(), &mut self.nodes[index]);
         node.follow(&self.shared);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tidegate_sim::{Promise, Sabotage, simulate};
+use tidegate_sim::{Promise, Sabotage, simulate, simulate_scheduling};
 
 fn pass(seeds: Range<u64>) {
     let (count, mut starts, mut faults, mut requests, mut trips) = (seeds.end - seeds.start, 0, 0, 0, 0);
@@ -46,5 +46,34 @@ fn the_checker_notices_each_sabotage() {
         let caught = (0..120)
             .filter(|seed| simulate(*seed, Some(sabotage)).is_err_and(|found| found.promise == promise));
         assert!(caught.count() >= 10, "{sabotage:?} goes unnoticed");
+    }
+}
+
+#[test]
+fn the_scheduling_rules_keep_every_promise_when_mixed() {
+    let (mut starts, mut faults) = (0, 0);
+    for seed in 0..400 {
+        let tally =
+            simulate_scheduling(seed, None).unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
+        (starts, faults) = (starts + tally.starts, faults + tally.faults);
+    }
+    assert!(
+        starts > 400 * 50 && faults > 400 * 2,
+        "the histories are too tame: {starts} starts, {faults} faults"
+    );
+    assert_eq!(simulate_scheduling(7, None).unwrap(), simulate_scheduling(7, None).unwrap());
+}
+
+#[test]
+fn the_checker_notices_each_scheduling_rule_that_is_left_out() {
+    for (sabotage, promise) in [
+        (Sabotage::Exclusion, Promise::Exclusion),
+        (Sabotage::Assignment, Promise::Placement),
+        (Sabotage::Blackout, Promise::Limit),
+    ] {
+        let is_caught = |seed: &u64| {
+            simulate_scheduling(*seed, Some(sabotage)).is_err_and(|found| found.promise == promise)
+        };
+        assert!((0..60).filter(is_caught).count() >= 10, "{sabotage:?} goes unnoticed");
     }
 }

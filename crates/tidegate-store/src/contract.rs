@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidegate_core::{
-    Event, Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, RunId, RunState, State, Submission,
+    Event, Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, Opening, RunId, RunState, State, Submission,
 };
 use tidegate_defs::{Json, Name, Retention, Time};
 
@@ -63,6 +63,8 @@ pub struct Needs {
     /// By job and idempotency key.
     pub identities: Vec<(Name, Name)>,
     pub finished: Vec<RunId>,
+    /// Runs with steps that have started.
+    pub openings: Vec<RunId>,
     pub mail: Vec<i64>,
     /// For event sources.
     pub events_after: Option<u64>,
@@ -103,6 +105,7 @@ pub struct News {
 pub struct Fetched {
     pub idempotency: Idempotency,
     pub finished: HashMap<RunId, Finished>,
+    pub openings: Vec<(RunId, Opening)>,
     /// The mail that no other node took first.
     pub mail: hashbrown::HashSet<i64>,
     /// With the id that they follow, and whether they are all that follow it.

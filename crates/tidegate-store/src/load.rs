@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use tidegate_core::{
-    Earlier, Fact, Finished, Head, Now, Payload, Phase, Progress, RunId, State, Steady, Ticket,
+    Earlier, Fact, Finished, Head, Now, Opening, Outcome, Payload, Phase, Progress, RunId, State, Steady,
+    Ticket,
 };
 use tidegate_defs::Time;
 
@@ -11,7 +12,8 @@ use crate::batch::decode_record;
 use crate::sql::{Result, Row, Snapshot, id_list, unreadable};
 use crate::starts;
 
-const TICKET: &str = "id, job, key, priority, cost, position, attempts, CAST(octet_length(input) AS bigint)";
+const TICKET: &str =
+    "id, job, key, priority, cost, position, attempts, CAST(octet_length(input) AS bigint), submitter";
 /// The rest of a ticket, for a run that has finished.
 const BLOCKING: &str = "CAST(NULL AS bigint), CAST(3 AS bigint), CAST(0 AS bigint), CAST(0 AS bigint)";
 
@@ -48,7 +50,7 @@ pub(crate) fn fill(snapshot: &dyn Snapshot, state: &mut State) -> Result<()> {
 }
 
 fn ticket(row: &dyn Row) -> Result<Ticket> {
-    let phase = Phase::from_repr(row.number(9)?).ok_or_else(|| unreadable(9))?;
+    let phase = Phase::from_repr(row.number(10)?).ok_or_else(|| unreadable(10))?;
     Ok(Ticket {
         job: row.name(1)?,
         key: row.name(2)?,
@@ -56,12 +58,13 @@ fn ticket(row: &dyn Row) -> Result<Ticket> {
         cost: row.number(4)?,
         order: Steady(row.number(5)?),
         size: Ticket::size_of(row.number(7)?),
-        expires_at: row.time(8)?.unwrap_or(Time::NEVER),
+        user: row.name(8)?,
+        expires_at: row.time(9)?.unwrap_or(Time::NEVER),
         progress: Progress {
             phase,
-            not_before: Time(row.number(10)?),
+            not_before: Time(row.number(11)?),
             attempts: row.number(6)?,
-            used: row.number(11)?,
+            used: row.number(12)?,
         },
     })
 }
@@ -71,8 +74,36 @@ pub(crate) fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMa
         return Ok(HashMap::new());
     }
     let sql = format!("SELECT {TICKET}, {BLOCKING}, state FROM @history WHERE id IN ({})", id_list(runs));
-    let read = |row: &dyn Row| Ok((row.id(0)?, Finished { state: row.parsed(12)?, ticket: ticket(row)? }));
+    let read = |row: &dyn Row| Ok((row.id(0)?, Finished { state: row.parsed(13)?, ticket: ticket(row)? }));
     Ok(snapshot.all(&sql, &[], read)?.into_iter().collect())
+}
+
+pub(crate) fn openings(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<Vec<(RunId, Opening)>> {
+    if runs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let last = |column| {
+        format!(
+            "(SELECT {column} FROM @attempts WHERE run = id AND output IS NOT NULL ORDER BY number DESC LIMIT 1)"
+        )
+    };
+    let (output, outcome, ids) = (last("output"), last("outcome"), id_list(runs));
+    let sql = format!("SELECT id, input, scheduled_at, {output}, {outcome} FROM @live WHERE id IN ({ids})");
+    let mut openings = snapshot.all(&sql, &[], |row| {
+        let was_interrupted = row.text(4)? == Some(Outcome::Interrupted.into());
+        let (input, scheduled_at) = (row.json(1)?.unwrap_or_default(), Time(row.number(2)?));
+        let earlier = row.json(3)?.map(|output| (output, was_interrupted));
+        Ok((row.id(0)?, Opening { input, scheduled_at, earlier, finished: HashMap::new() }))
+    })?;
+    for (_, opening) in &mut openings {
+        for (step, past) in finished(snapshot, &opening.earlier_runs())? {
+            let output =
+                snapshot
+                    .all("SELECT output FROM @history WHERE id = $1", &[step.0.into()], |row| row.json(0))?;
+            opening.finished.insert(step, (past, output.into_iter().flatten().next()));
+        }
+    }
+    Ok(openings)
 }
 
 /// From a run's id, input and end.

@@ -128,7 +128,8 @@ impl Postgres {
         }
         let (finished, events) =
             (load::finished(session, &needs.finished)?, events::unfed(session, needs.events_after)?);
-        Ok(Fetched { idempotency, finished, mail, events })
+        let openings = load::openings(session, &needs.openings)?;
+        Ok(Fetched { idempotency, finished, openings, mail, events })
     }
 
     /// A commit whose reply was lost can still land. Once the lock is ours, it has or never will.

@@ -118,6 +118,7 @@ impl Store for Sqlite {
     fn begin(&mut self, needs: &Needs) -> Result<(News, Option<Fetched>), StoreError> {
         let mut fetched =
             Fetched { finished: load::finished(&self.connection, &needs.finished)?, ..Fetched::default() };
+        fetched.openings = load::openings(&self.connection, &needs.openings)?;
         fetched.events = events::unfed(&self.connection, needs.events_after)?;
         let _one_read =
             (!needs.identities.is_empty()).then(|| self.connection.unchecked_transaction()).transpose()?;

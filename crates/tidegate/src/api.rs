@@ -4,6 +4,7 @@ mod admin;
 mod operating;
 mod problem;
 mod runs;
+mod scheduling;
 mod status;
 mod work;
 
@@ -12,6 +13,10 @@ pub use operating::{Attach, EventQuery, Keys, NewLimit, Policies, PolicyView, St
 pub use problem::Problem;
 pub use runs::{
     AttemptView, Batch, Changed, Ids, Run, RunPage, RunQuery, RunSummary, Selection, Skipped, Why,
+};
+pub use scheduling::{
+    AssignmentView, BoundNode, CalendarView, Callback, CallbackState, CalledBack, NewSchedule, OneOrMore,
+    PeriodQuery, Periods, TickQuery, Ticks,
 };
 pub use status::{
     DomainView, Domains, GateView, JobView, Limit, NodeView, RouteView, ScheduleView, SourceView, Status,

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::{Heart, Presence};
 use crate::data::DataFolder;
 use crate::engine::{Engine, Opening, Published, Restarter};
-use crate::execute::{Clients, Executor, Handler, Tools, erase};
+use crate::execute::{Callbacks, Clients, Executor, Handler, Tools, erase};
 use crate::guard::Desk;
 use crate::inbox::{Inbox, Input};
 use crate::{Attempt, Error, Failure, Handle, Node, blocking, keeper, random_bytes, spawn};
@@ -30,7 +30,7 @@ enum Place {
 pub struct Builder {
     data: PathBuf,
     store: Place,
-    labels: Vec<Name>,
+    callbacks: Callbacks,
     paused: bool,
     definitions: Option<Sources>,
     handlers: HashMap<Name, Handler>,
@@ -42,6 +42,7 @@ impl Builder {
     pub(crate) fn new(data: PathBuf) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let capacity = Capacity {
+            labels: Vec::new(),
             node: NodeId(u64::from_le_bytes(random_bytes())),
             name: host.to_string_lossy().into(),
             slots: 256,
@@ -55,7 +56,7 @@ impl Builder {
         Self {
             data,
             store,
-            labels: Vec::new(),
+            callbacks: Callbacks::default(),
             paused: false,
             definitions: None,
             handlers: HashMap::new(),
@@ -98,9 +99,16 @@ impl Builder {
         self
     }
 
-    /// Shown with the node.
+    /// Assignments can name the node by it.
     pub fn label(mut self, label: impl Into<Name>) -> Self {
-        self.labels.push(label.into());
+        self.capacity.labels.push(label.into());
+        self
+    }
+
+    /// Where remote systems reach the domain's API, for the callback URLs of `async` jobs. Without
+    /// it, those are only paths.
+    pub fn public_url(mut self, url: &str) -> Self {
+        self.callbacks = Callbacks::under(url);
         self
     }
 
@@ -162,13 +170,13 @@ impl Builder {
         self.capacity.handlers = self.handlers.keys().cloned().collect();
         let domain =
             if let Place::Postgres { domain, .. } = &self.store { Some(domain.as_str()) } else { None };
-        let names = self.labels.iter().chain([&self.capacity.name]).map(Name::as_str).chain(domain);
+        let names = self.capacity.labels.iter().chain([&self.capacity.name]).map(Name::as_str).chain(domain);
         names.into_iter().try_for_each(check_name).map_err(|mistake| Error::Setup(mistake.to_string()))?;
         blocking(move || self.open(definitions)).await
     }
 
     fn open(self, definitions: Option<Definitions>) -> Result<Node, Error> {
-        let Self { data, store, labels, paused, handlers, capacity, restarter, .. } = self;
+        let Self { data, store, callbacks, paused, handlers, capacity, restarter, .. } = self;
         definitions.iter().try_for_each(|definitions| check_handlers(&capacity.handlers, definitions))?;
         let (node, folder) = (capacity.node, DataFolder::open(&data, capacity.node)?);
         let (store, reader, database): (Box<dyn Store>, _, _) = match store {
@@ -183,7 +191,7 @@ impl Builder {
         let (started_at, polled) = (Time::now(), Vec::new());
         let presence = Presence {
             capacity: capacity.clone(),
-            labels,
+            asked: Vec::new(),
             started_at,
             draining: false,
             responsive: false,
@@ -212,6 +220,7 @@ impl Builder {
             inbox: inbox.clone(),
             handlers,
             clients,
+            callbacks,
             keepers_lock,
             identity,
             published: published.clone(),

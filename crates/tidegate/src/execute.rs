@@ -17,6 +17,7 @@ pub use handler::{Attempt, Failure};
 pub(crate) use handler::{Handler, erase};
 use hashbrown::HashMap;
 pub(crate) use http::Clients;
+use secret::Secrets;
 use signal::Signal;
 use tidegate_core::{Report, Start, Token, Urgency, Verdict};
 use tidegate_defs::{Context, Job, Key, Name, OnTimeout, Work, show_duration};
@@ -30,8 +31,23 @@ use crate::inbox::{Inbox, Write};
 /// The domain's clock can be this far ahead of a node's own.
 const CLOCKS_APART: Duration = Duration::from_millis(5);
 
+/// What callback URLs begin with.
+#[derive(Clone, Default)]
+pub(crate) struct Callbacks(String);
+
+impl Callbacks {
+    pub(crate) fn under(url: &str) -> Self {
+        Self(url.trim_end_matches('/').into())
+    }
+
+    pub(crate) fn url(&self, job: &Job, token: Token) -> Option<String> {
+        job.terms.is_async.then(|| format!("{}/v1/callbacks/{token}", self.0))
+    }
+}
+
 /// What attempts need from the node.
 pub(crate) struct Tools {
+    pub(crate) callbacks: Callbacks,
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) handlers: HashMap<Name, Handler>,
     pub(crate) clients: Clients,
@@ -51,13 +67,14 @@ pub(crate) struct Executor {
     turn_began: Duration,
     launch: mpsc::UnboundedSender<Vec<Task>>,
     inbox: Arc<Inbox>,
+    pub(crate) callbacks: Callbacks,
 }
 
 impl Executor {
     /// Attempts run on the Tokio runtime that this is called in.
     pub(crate) fn new(tools: Tools) -> Self {
         let (launch, mut launched) = mpsc::unbounded_channel::<Vec<Task>>();
-        let (inbox, tools) = (tools.inbox.clone(), Arc::new(tools));
+        let (inbox, callbacks, tools) = (tools.inbox.clone(), tools.callbacks.clone(), Arc::new(tools));
         // Spawning from inside the runtime spares a wake-up across threads for each attempt.
         tokio::spawn(async move {
             while let Some(tasks) = launched.recv().await {
@@ -67,7 +84,7 @@ impl Executor {
                 }
             }
         });
-        Self { running: HashMap::new(), unreported: 0, turn_began: Duration::ZERO, launch, inbox }
+        Self { running: HashMap::new(), unreported: 0, turn_began: Duration::ZERO, launch, inbox, callbacks }
     }
 
     pub(crate) fn note_turn(&mut self) {
@@ -79,7 +96,15 @@ impl Executor {
         let task = |(start, material): (Start, Material)| {
             let (Start { token, job, key, .. }, stop) = (start.clone(), Signal::default());
             self.running.insert(token, (start, Some(stop.clone())));
-            Task { token, job, key, material, stop, since: self.turn_began }
+            Task {
+                token,
+                callback_url: self.callbacks.url(&job, token),
+                job,
+                key,
+                material,
+                stop,
+                since: self.turn_began,
+            }
         };
         let tasks: Vec<Task> = starts.into_iter().map(task).collect();
         if let Some(Err(refused)) = (!tasks.is_empty()).then(|| self.launch.send(tasks)) {
@@ -143,6 +168,7 @@ pub(crate) struct Task {
     job: Arc<Job>,
     key: Key,
     material: Material,
+    callback_url: Option<String>,
     stop: Signal,
     since: Duration,
 }
@@ -156,7 +182,18 @@ impl Task {
             key: &self.key,
             attempt: self.token.attempt,
             scheduled_at: self.material.scheduled_at,
+            callback_url: self.callback_url.as_deref().unwrap_or_default(),
+            steps: "{}",
         }
+    }
+
+    /// Whoever can read a run's output must not be able to end it.
+    fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        if self.callback_url.is_some() {
+            secrets.note(&self.token.to_string());
+        }
+        secrets
     }
 
     fn report(&self, verdict: Verdict) -> Report {
@@ -242,6 +279,7 @@ async fn run(task: Task, mut reporter: Reporter) {
         match &task.job.work {
             // The node was frozen or cut off after its commit, and the run may be another's by now.
             _ if task.time_in_hand(tools) == Some(Duration::ZERO) => task.report(Verdict::Undelivered),
+            Work::Steps(_) => unreachable!("the core takes a run through its steps"),
             Work::Worker => handler::run(&task, tools).await,
             // Boxed, so that a handler's task is not as large as theirs.
             Work::Http(request) => Box::pin(http::run(&task, request, tools)).await,
@@ -253,5 +291,6 @@ async fn run(task: Task, mut reporter: Reporter) {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         task.report(Verdict::Retry).saying(format!("panicked: {}", message.unwrap_or("no message")))
     });
-    reporter.send(report);
+    let is_handed_over = report.verdict == Verdict::Succeeded && task.job.terms.is_async;
+    reporter.send(if is_handed_over { task.report(Verdict::Awaiting) } else { report });
 }

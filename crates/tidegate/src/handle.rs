@@ -1,6 +1,7 @@
 //! All that a caller can ask of a node. The HTTP API is a thin layer over this.
 
 mod actions;
+mod callbacks;
 mod definitions;
 mod events;
 mod listing;
@@ -9,6 +10,7 @@ mod nodes;
 mod policies;
 mod routes;
 mod runs;
+mod scheduling;
 mod status;
 mod switches;
 mod tokens;

@@ -4,7 +4,9 @@ use hashbrown::HashMap;
 use tidegate_core::{GateUse, Origin, Refusal, State, Traffic};
 use tidegate_defs::{Name, Target};
 
-use crate::api::{GateView, JobView, Limit, RouteView, ScheduleView, SourceView};
+use crate::api::{
+    AssignmentView, BoundNode, CalendarView, GateView, JobView, Limit, RouteView, ScheduleView, SourceView,
+};
 
 pub(crate) struct Views<'a> {
     state: &'a State,
@@ -38,16 +40,48 @@ impl<'a> Views<'a> {
         self.state.jobs().filter_map(|(name, _)| self.job(name).ok()).collect()
     }
 
-    pub(crate) fn job(&self, name: &Name) -> Result<JobView, Refusal> {
-        let job = self.state.definitions().definitions.jobs.get(name);
-        let schedules = job.into_iter().flat_map(|job| &job.schedules).map(|schedule| {
-            let cursor = self.state.cursor(name, &schedule.id);
-            ScheduleView {
-                schedule: schedule.id.clone(),
-                next: cursor.and_then(|cursor| schedule.cron.after(cursor.through)),
-                skipped: cursor.map_or(0, |cursor| cursor.skipped),
+    /// All of a job's, or the one that has this name.
+    pub(crate) fn schedules(&self, job: &Name, only: Option<&Name>) -> Vec<ScheduleView> {
+        let calendars = &self.state.definitions().definitions.calendars;
+        let chosen = self.state.schedules(job).filter(|(each, ..)| only.is_none_or(|name| each.id == name));
+        let views = chosen.map(|(schedule, cursor, is_named)| ScheduleView {
+            name: is_named.then(|| schedule.id.to_string()),
+            schedule: if is_named { schedule.times.to_string() } else { schedule.id.to_string() },
+            next: schedule.after(cursor.through, calendars),
+            skipped: cursor.skipped,
+        });
+        views.collect()
+    }
+
+    pub(crate) fn calendars(&self) -> Vec<CalendarView> {
+        let views = self.state.definitions().definitions.calendars.keys().map(|name| {
+            let period = self.state.period(name);
+            CalendarView {
+                name: name.to_string(),
+                is_on: period.is_some_and(|period| period.start <= self.state.now()),
+                period,
             }
         });
+        views.collect()
+    }
+
+    pub(crate) fn assignments(&self) -> Vec<AssignmentView> {
+        let node =
+            |(name, slots_in_use, slots): (Name, _, _)| BoundNode { name: name.into(), slots, slots_in_use };
+        let views = self.state.assignments().map(|each| AssignmentView {
+            name: each.name.into(),
+            is_open: each.shift.is_some(),
+            awaiting: each.awaiting,
+            awaiting_limit: each.shift.as_ref().and_then(|shift| shift.awaiting),
+            shift: each.shift.and_then(|shift| shift.during).map(Into::into),
+            next_shift_at: each.next_shift,
+            nodes: each.nodes.into_iter().map(node).collect(),
+        });
+        views.collect()
+    }
+
+    pub(crate) fn job(&self, name: &Name) -> Result<JobView, Refusal> {
+        let job = self.state.definitions().definitions.jobs.get(name);
         Ok(JobView {
             name: name.to_string(),
             kind: job.map(|job| job.kind),
@@ -55,7 +89,7 @@ impl<'a> Views<'a> {
             counts: self.state.counts(name).unwrap_or_default(),
             gates: job.map(|job| names(&job.terms.gates)).unwrap_or_default(),
             tags: job.map(|job| names(&job.tags)).unwrap_or_default(),
-            schedules: schedules.collect(),
+            schedules: self.schedules(name, None),
         })
     }
 
@@ -70,6 +104,7 @@ impl<'a> Views<'a> {
             lingering,
             waiting,
             pause,
+            blackout,
             closed_until,
             blocked,
             blocked_keys,
@@ -80,6 +115,8 @@ impl<'a> Views<'a> {
         let limits = self.state.settings(target).into_iter().map(|(setting, origin)| {
             let (origin, by, until) = match origin {
                 Origin::Definitions => ("definitions".into(), None, None),
+                Origin::Shift(None) => ("shift".into(), None, None),
+                Origin::Shift(Some(calendar)) => (format!("shift/{calendar}"), None, None),
                 Origin::Policy(name) => (format!("policy/{name}"), None, None),
                 Origin::Limit { by, until } => ("limit".into(), Some(by.into()), Some(until)),
             };
@@ -88,7 +125,8 @@ impl<'a> Views<'a> {
         let enabled_by_guard = closed_until.is_none() && blocked.is_none();
         Ok(GateView {
             name: target.name.to_string(),
-            enabled: pause.is_none() && enabled_by_guard,
+            enabled: pause.is_none() && enabled_by_guard && blackout.is_none(),
+            blackout_until: blackout,
             enabled_by_operator: pause.is_none(),
             enabled_by_guard,
             paused: pause,

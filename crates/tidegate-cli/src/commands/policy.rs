@@ -114,7 +114,7 @@ impl Limit {
 }
 
 /// A value is read as in the definitions, but text needs no quotes.
-fn read_pair(text: &str) -> Result<(String, Value), String> {
+pub(super) fn read_pair(text: &str) -> Result<(String, Value), String> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, like concurrency=5")?;
     let value = match value.trim() {
         "" => Value::Null,
@@ -124,7 +124,7 @@ fn read_pair(text: &str) -> Result<(String, Value), String> {
 }
 
 /// `breaker.samples` is a key of the table `breaker`.
-fn nested(pairs: Vec<(String, Value)>) -> Keys {
+pub(super) fn nested(pairs: Vec<(String, Value)>) -> Keys {
     let mut keys = Keys::new();
     for (key, value) in pairs {
         match key.split_once('.') {

@@ -99,6 +99,7 @@ fn show(run: &Run) -> Result<()> {
         ("run", Some(run.id.to_string())),
         ("job", Some(run.job.clone())),
         ("state", Some(run.state.to_string())),
+        ("step of", run.parent.map(|parent| format!("run {parent}"))),
         ("key", run.key.clone()),
         ("priority", Some(run.priority.to_string())),
         ("cost", (run.cost != 1).then(|| run.cost.to_string())),

@@ -44,7 +44,10 @@ pub struct Serve {
     /// The set of nodes to join, in a PostgreSQL database
     #[arg(long, env = "TIDEGATE_DOMAIN", default_value = "default", value_name = "NAME")]
     domain: String,
-    /// Shown with the node; can be repeated
+    /// Where remote systems reach the API, for callbacks [default: the address it listens on]
+    #[arg(long, env = "TIDEGATE_PUBLIC_URL", value_name = "URL", value_parser = read_url)]
+    public_url: Option<String>,
+    /// Assignments can name the node by it; can be repeated
     #[arg(long = "label", value_name = "LABEL")]
     labels: Vec<String>,
     /// Start paused, until `tidegate resume node/NAME`
@@ -92,11 +95,11 @@ impl Serve {
             Some(address) => Some(routes::bind(address).await?),
             None => None,
         };
-        let node = builder.start().await?;
+        let url = url_of(listener.local_addr()?);
+        let node = builder.public_url(self.public_url.as_ref().unwrap_or(&url)).start().await?;
 
         let data = DataFolder(options.data.clone());
         let token = given_token.map_or_else(|| data.token_or_new(), Ok)?;
-        let url = url_of(listener.local_addr()?);
         // A node that picks a free port for the API is one of several on its machine.
         let usual = if self.listen.ends_with(":0") { "127.0.0.1:0" } else { "127.0.0.1:7421" };
         let routes =
@@ -182,6 +185,17 @@ impl Serve {
         tracing::info!("stopping the running attempts");
         node.interrupt().await;
     }
+}
+
+fn read_url(text: &str) -> Result<String, &'static str> {
+    let is_base = |url: &reqwest::Url| {
+        matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()
+    };
+    reqwest::Url::parse(text)
+        .ok()
+        .filter(is_base)
+        .map(Into::into)
+        .ok_or("write it like https://jobs.example.com")
 }
 
 pub(super) fn is_postgres(store: &str) -> bool {

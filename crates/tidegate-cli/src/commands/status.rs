@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tidegate::Counts;
-use tidegate::api::{Domains, GateView, JobView, Limit, NodeView, Status};
+use tidegate::api::{AssignmentView, CalendarView, Domains, GateView, JobView, Limit, NodeView, Status};
 use tidegate::defs::show_duration;
 
 use super::Options;
@@ -52,7 +52,31 @@ fn node_row(node: &NodeView) -> [String; 6] {
     ]
 }
 
-fn show(Status { version, definitions_version, nodes, jobs, gates, routes, sources }: &Status) -> Result<()> {
+fn calendar_row(CalendarView { name, is_on, period }: &CalendarView) -> [String; 2] {
+    let state = match period {
+        Some(period) if *is_on => format!("on, ends {}", relative(period.end)),
+        Some(period) => format!("off, begins {}", relative(period.start)),
+        None => "RUN OUT: it has no periods left".into(),
+    };
+    [name.clone(), state]
+}
+
+fn assignment_row(view: &AssignmentView) -> [String; 4] {
+    let shift = view.shift.as_deref().unwrap_or(if view.is_open { "usual" } else { "closed" });
+    let change = or_blank(view.next_shift_at.map(|at| format!(", changes {}", relative(at))));
+    let nodes: Vec<String> = view
+        .nodes
+        .iter()
+        .map(|node| format!("{}: {} of {}", node.name, node.slots_in_use, node.slots))
+        .collect();
+    let limit = or_blank(view.awaiting_limit.map(|limit| format!(" of {limit}")));
+    let nodes = if nodes.is_empty() { "NO NODE".into() } else { nodes.join(", ") };
+    [view.name.clone(), format!("{shift}{change}"), format!("{}{limit}", view.awaiting), nodes]
+}
+
+fn show(status: &Status) -> Result<()> {
+    let Status { version, definitions_version, nodes, jobs, gates, routes, sources, calendars, assignments } =
+        status;
     say(format_args!("Tidegate {version}, definitions version {definitions_version}\n"))?;
     table(["NODE", "STATE", "SLOTS", "STARTED", "LABELS", "NOTES"], nodes.iter().map(node_row))?;
     if !jobs.is_empty() {
@@ -103,6 +127,14 @@ fn show(Status { version, definitions_version, nodes, jobs, gates, routes, sourc
         });
         table(["SOURCE", "JOB", "EVENTS", "BEHIND", "NOTES"], rows)?;
     }
+    if !assignments.is_empty() {
+        say("")?;
+        table(["ASSIGNMENT", "SHIFT", "AWAITING", "SLOTS"], assignments.iter().map(assignment_row))?;
+    }
+    if !calendars.is_empty() {
+        say("")?;
+        table(["CALENDAR", "STATE"], calendars.iter().map(calendar_row))?;
+    }
     let all = jobs.iter().map(|job| ("job", &job.gate)).chain(gates.iter().map(|gate| ("gate", gate)));
     for (kind, gate) in all.chain(routes.iter().map(|route| ("route", &route.gate))) {
         gate.blocked.iter().try_for_each(|blocked| {
@@ -137,6 +169,7 @@ fn job_row(job: &JobView) -> [String; 9] {
     let [scheduled, waiting, held, running, succeeded, failed] =
         [scheduled, waiting, held, running, succeeded, failed].map(|count| count.to_string());
     let mut notes = notes(&job.gate);
+    notes.extend((job.counts.awaiting > 0).then(|| format!("{} awaiting", job.counts.awaiting)));
     notes.extend(job.gates.iter().map(|gate| format!("gate/{gate}")));
     notes.extend(
         job.schedules
@@ -162,15 +195,16 @@ fn job_row(job: &JobView) -> [String; 9] {
 fn notes(gate: &GateView) -> Vec<String> {
     let paused = gate.paused.as_ref().map(|pause| format!("PAUSED by {}", pause.by));
     let closed = gate.closed_until.map(|until| format!("deferred, opens {}", relative(until)));
+    let blackout = gate.blackout_until.map(|until| format!("BLACKOUT, ends {}", relative(until)));
     let blocked = gate.blocked.as_ref().map(|blocked| format!("BLOCKED by {}", blocked.cause));
     let keys = (gate.blocked_keys > 0).then(|| format!("{} BLOCKED", count(gate.blocked_keys, "key")));
     let limits = gate.limits.iter().map(|limit| {
         let setting = match (&*limit.key, &*limit.value) {
-            (key, "true") => key.into(),
+            (key, "true") | (key @ "shift", _) => key.into(),
             (key @ ("breaker" | "key_breaker"), value) if value != "off" => key.into(),
             (key, value) => format!("{key}={value}"),
         };
         if limit.origin == "definitions" { setting } else { format!("{setting} ({})", origin(limit)) }
     });
-    paused.into_iter().chain(blocked).chain(keys).chain(closed).chain(limits).collect()
+    paused.into_iter().chain(blackout).chain(blocked).chain(keys).chain(closed).chain(limits).collect()
 }

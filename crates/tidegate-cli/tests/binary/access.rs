@@ -10,7 +10,9 @@ const JOBS: &str = "[job.a]\nworker = true\n[job.b]\nworker = true";
 
 fn roles_for(method: &str, path: &str) -> &'static str {
     match (method, path) {
-        (_, "/healthz" | "/readyz") => "nobody viewer submitter worker operator admin",
+        (_, "/healthz" | "/readyz" | "/v1/callbacks/{token}") => {
+            "nobody viewer submitter worker operator admin"
+        }
         (_, "/openapi.json") => "viewer submitter worker operator admin",
         (_, "/v1/work") => "worker admin",
         _ if path.starts_with("/v1/tokens")
@@ -37,6 +39,8 @@ fn every_described_call_admits_exactly_its_roles() {
         let filled = path
             .replace("{id}", "1")
             .replace("{name}", "a")
+            .replace("{schedule}", "s")
+            .replace("{token}", "1-1-1")
             .replace("{action}", "hold")
             .replace("{kind}", "jobs");
         for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {

@@ -2,6 +2,7 @@
 //! repeats are counted at the backend.
 
 mod load;
+mod month_end;
 mod nodes;
 mod postgres;
 mod routes;

@@ -2,6 +2,8 @@
 
 mod access;
 mod breakers;
+mod calendars;
+mod callbacks;
 mod cluster;
 mod commands;
 mod crashes;
@@ -11,11 +13,13 @@ mod events;
 mod http_jobs;
 mod load_guards;
 mod operating;
+mod placement;
 mod policies;
 mod proxying;
 mod schedules;
 mod shutdown;
 mod slots;
+mod steps;
 mod stopping;
 mod storage;
 mod submitting;

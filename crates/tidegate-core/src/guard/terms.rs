@@ -21,6 +21,8 @@ pub(crate) struct DoorTerms {
     /// It wins over one that a route has from the definitions.
     pub(crate) policy_timeout: Option<Option<Duration>>,
     pub(crate) is_paused: bool,
+    /// The start and end of the present one or the next, so that it holds with the store down too.
+    pub(crate) blackout: Option<[Steady; 2]>,
     pub(crate) deferred_until: Option<Steady>,
     pub(crate) trip: Option<Trip>,
     /// Until when this node has the right to probe.
@@ -52,6 +54,8 @@ impl DoorTerms {
     pub(super) fn closure(&self, now: Steady) -> Option<(ReasonCode, &'static str, Option<Steady>)> {
         if self.is_paused {
             Some((ReasonCode::Paused, "is paused", None))
+        } else if let Some([_, end]) = self.blackout.filter(|[start, end]| (*start..*end).contains(&now)) {
+            Some((ReasonCode::Blackout, "is in a blackout", Some(end)))
         } else if self.deferred_until.is_some_and(|until| until > now) {
             Some((ReasonCode::Deferred, "is closed: the backend asked for a pause", self.deferred_until))
         } else if self.limits.concurrency == Some(0) {

@@ -1,7 +1,7 @@
 //! The one function that changes the state, for the node that decided, those that follow, and one
 //! that loads.
 
-use super::{State, Status};
+use super::State;
 use crate::{Fact, Phase, Progress, RunId, Urgency};
 
 impl State {
@@ -50,7 +50,7 @@ impl State {
 
     fn update(&mut self, run: RunId, progress: Progress) {
         let Some(&ticket) = self.tickets.get(run) else { return };
-        let running = ticket.status == Status::Running && progress.attempts == ticket.attempts;
+        let running = ticket.status.has_attempt() && progress.attempts == ticket.attempts;
         if !running {
             self.end_attempt(run);
         } else {

@@ -7,14 +7,17 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use strum::EnumCount;
-use tidegate_defs::{Job, Key, Limits, Name, Rate, Target};
+use tidegate_defs::{Job, Key, Limits, Name, Period, Rate, Steps, Target, Time};
 
-use super::Status;
+use super::exclusions::Membership;
 use super::health::Health;
 use super::routed::Routed;
-use crate::ids::{GateId, JobId};
+use super::schedules::Planned;
+use super::{Packed, Status};
+use crate::ids::{GateId, JobId, StreamId, UserId};
+use crate::queues::FlowId;
 use crate::share::UNITS;
-use crate::{Bucket, Cursor, Measure, Pause, Steady, TemporaryLimit};
+use crate::{Bucket, Measure, Pause, RunId, Served, Steady, TemporaryLimit};
 
 pub(crate) type GateList = SmallVec<[GateId; 4]>;
 
@@ -26,17 +29,36 @@ pub(crate) struct JobEntry {
     pub(crate) gates: GateList,
     pub(crate) has_breakers: bool,
     pub(crate) counts: [u64; Status::COUNT],
-    pub(crate) cursors: BTreeMap<String, Cursor>,
+    pub(crate) schedules: BTreeMap<Name, Planned>,
+    /// For the runs of every user who is not in `by_user`.
+    pub(crate) stream: StreamId,
+    pub(crate) by_user: Vec<(UserId, StreamId)>,
+    pub(crate) exclusions: Vec<Membership>,
+    pub(crate) served: HashMap<Option<Key>, Served>,
+    /// Earlier steps, by the last run that has them.
+    pub(crate) plans: BTreeMap<RunId, Steps>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub(crate) job: JobId,
+    pub(crate) matching: usize,
 }
 
 impl JobEntry {
+    pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> {
+        std::iter::once(self.stream).chain(self.by_user.iter().map(|(_, stream)| *stream))
+    }
+
     pub(crate) fn count(&self, status: Status) -> u64 {
         self.counts[status as usize]
     }
 
     /// Whether a tick would overlap a run. One that is held, or not due yet, is in nobody's way.
     pub(crate) fn is_active(&self) -> bool {
-        [Status::Retrying, Status::Waiting, Status::Running].into_iter().any(|status| self.count(status) > 0)
+        [Status::Retrying, Status::Waiting, Status::Running, Status::Awaiting, Status::Suspended]
+            .into_iter()
+            .any(|status| self.count(status) > 0)
     }
 }
 
@@ -49,6 +71,10 @@ pub(crate) struct GateEntry {
     pub(crate) lingering: u32,
     pub(crate) waiting: u32,
     pub(crate) pause: Option<Pause>,
+    /// The one that is on, or else the next, with its calendar.
+    pub(crate) blackout: Option<(Name, Period)>,
+    /// It has a blackout or a shift.
+    pub(crate) follows_calendars: bool,
     pub(crate) closed_until: Option<Steady>,
     pub(crate) closed_keys: HashMap<Key, Steady>,
     pub(crate) buckets: HashMap<Measure, Bucket>,
@@ -74,6 +100,10 @@ pub(crate) struct Reserved {
 }
 
 impl GateEntry {
+    pub(crate) fn is_blacked_out(&self, now: Time) -> bool {
+        self.blackout.as_ref().is_some_and(|(_, period)| period.start <= now)
+    }
+
     /// The rate and burst that runs have of a measure.
     pub(crate) fn rate(&self, measure: &Measure) -> Option<(Rate, u32)> {
         let limits = &self.limits;
@@ -127,6 +157,11 @@ pub(crate) struct Catalog {
     pub(crate) gates: Vec<GateEntry>,
     /// Those with `notify_rate` or `reopen_at`.
     pub(crate) watched: BTreeSet<GateId>,
+    pub(crate) streams: Vec<Stream>,
+    pub(crate) users: Vec<Name>,
+    pub(crate) has_steps: bool,
+    user_ids: HashMap<Name, UserId>,
+    stream_ids: HashMap<(JobId, UserId), StreamId>,
     job_ids: HashMap<Name, JobId>,
     gate_ids: HashMap<Target, GateId>,
 }
@@ -153,11 +188,40 @@ impl Catalog {
                 gates: GateList::from_slice(&[own]),
                 has_breakers: false,
                 counts: Default::default(),
-                cursors: BTreeMap::new(),
+                schedules: BTreeMap::new(),
+                stream: StreamId(self.streams.len() as u32),
+                by_user: Vec::new(),
+                exclusions: Vec::new(),
+                served: HashMap::new(),
+                plans: BTreeMap::new(),
             });
+            self.streams.push(Stream { job: id, matching: 0 });
             self.job_ids.insert(name.clone(), id);
             id
         })
+    }
+
+    pub(crate) fn intern_user(&mut self, name: &Name) -> UserId {
+        *self.user_ids.entry_ref(name).or_insert_with(|| {
+            self.users.push(name.clone());
+            UserId(self.users.len() as u32 - 1)
+        })
+    }
+
+    pub(crate) fn intern_stream(&mut self, job: JobId, user: UserId) -> StreamId {
+        *self.stream_ids.entry((job, user)).or_insert_with(|| {
+            self.streams.push(Stream { job, matching: 0 });
+            StreamId(self.streams.len() as u32 - 1)
+        })
+    }
+
+    pub(crate) fn stream(&self, ticket: &Packed) -> StreamId {
+        let job = &self[ticket.job];
+        job.by_user.iter().find(|(user, _)| *user == ticket.user).map_or(job.stream, |(_, stream)| *stream)
+    }
+
+    pub(crate) fn flow(&self, ticket: &Packed) -> FlowId {
+        FlowId::new(self.stream(ticket), ticket.priority)
     }
 
     pub(crate) fn intern_gate(&mut self, target: &Target) -> GateId {
@@ -170,6 +234,8 @@ impl Catalog {
                 lingering: 0,
                 waiting: 0,
                 pause: None,
+                blackout: None,
+                follows_calendars: false,
                 closed_until: None,
                 closed_keys: HashMap::new(),
                 buckets: HashMap::new(),

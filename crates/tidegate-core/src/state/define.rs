@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use tidegate_defs::{Definitions, Job, Limits, Name, Stack, Target, TargetKind};
+use tidegate_defs::{Definitions, Job, Layer, Limits, Name, Setting, Stack, Target, TargetKind};
 
 use super::catalog::{GateList, counts_keys};
 use super::{Packed, State};
@@ -23,9 +23,13 @@ impl State {
             self.catalog.intern_gate(&target);
         }
         definitions.jobs.keys().for_each(|name| _ = self.catalog.intern_job(name));
+        self.catalog.has_steps = definitions.jobs.values().any(|job| job.steps().is_some());
         self.definitions = new;
+        self.read_calendars();
         self.reconfigure((0..self.catalog.gates.len() as u32).map(GateId).collect());
         self.link_routes();
+        self.link_exclusions();
+        self.link_assignments();
         self.arm_all_schedules();
     }
 
@@ -34,10 +38,17 @@ impl State {
         let (gate, mut stack) = (&self.catalog[id], Stack::default());
         let Some(layer) = self.definitions.definitions.layer(&gate.target) else { return stack };
         stack.lay(layer, &Origin::Definitions);
-        if let Some((name, policy)) = gate.policy.as_ref().and_then(|name| self.policies.get_key_value(name))
-        {
-            stack.lay(&policy.layer, &Origin::Policy(name.clone()));
-        }
+        let policy = gate.policy.as_ref().and_then(|name| self.policies.get_key_value(name));
+        // A policy's shifts take the place of the file's.
+        let has_shifts = |layer: &&Layer| layer.0.iter().any(|setting| matches!(setting, Setting::Shift(_)));
+        let replaced = policy.map(|(_, policy)| &policy.layer).filter(has_shifts);
+        let shift =
+            replaced.unwrap_or(layer).shifts().iter().find(|shift| self.almanac.is_on(shift.during.as_ref()));
+        let mut layers: Vec<_> =
+            shift.map(|shift| (&shift.layer, Origin::Shift(shift.during.clone()))).into_iter().collect();
+        let at = if replaced.is_some() { 0 } else { layers.len() };
+        layers.splice(at..at, policy.map(|(name, policy)| (&policy.layer, Origin::Policy(name.clone()))));
+        layers.iter().for_each(|(layer, origin)| stack.lay(layer, origin));
         // A burst is judged against the rate that it goes with.
         let (bursts, others): (Vec<_>, Vec<_>) = gate.temporary.iter().partition(|(key, _)| *key == "burst");
         for (_, limit) in others.into_iter().chain(bursts).filter(|_| with_temporary) {
@@ -75,6 +86,7 @@ impl State {
         }
         gates.into_iter().for_each(|id| self.reopen(id));
         self.queues.wake_all();
+        self.unstall_all();
         self.watch_by(self.now.steady);
     }
 
@@ -127,17 +139,21 @@ impl State {
         change(self);
         moved.iter().for_each(|(run, ticket)| self.regate(*run, None, Some(ticket)));
         for (run, hold, grant) in attempts {
-            let hold = self.take_hold(hold.job, hold.key, &grant.terms.gates, false);
+            let hold = self.take_hold(hold.job, hold.key, &grant.terms.gates, false, 0);
             self.attempts.get_mut(&run).expect("just listed").hold = hold;
         }
         for (token, hold, gates) in lingers {
-            let hold = self.take_hold(hold.job, hold.key, &gates, true);
+            let hold = self.take_hold(hold.job, hold.key, &gates, true, 0);
             self.lingers.get_mut(&token).expect("just listed").hold = hold;
         }
     }
 
     fn set_limits(&mut self, id: GateId, limits: Limits) {
+        let is_timed =
+            |(setting, _): &(&Setting, _)| matches!(setting, Setting::Blackout(_) | Setting::Shift(_));
+        let follows_calendars = self.stack(id, false).settings.iter().any(is_timed);
         let (gate, now) = (&mut self.catalog[id], self.now.steady);
+        (gate.blackout, gate.follows_calendars) = (self.almanac.blackout(&limits), follows_calendars);
         if gate.limits.notification().map(|(_, window)| window)
             != limits.notification().map(|(_, window)| window)
         {

@@ -10,7 +10,7 @@ use super::catalog::{GateList, counts_keys};
 use super::{Packed, State, Status};
 use crate::ids::{JobId, KeyId};
 use crate::peers::Load;
-use crate::queues::{FlowId, Scope};
+use crate::queues::Scope;
 use crate::{Grant, Linger, Phase, RunId, Sample, Steady, Token, Urgency};
 
 /// How long a handler has, once it has been forced, before it counts as stuck.
@@ -39,6 +39,9 @@ pub(crate) struct Attempt {
     pub(crate) is_overdue: bool,
     /// Its timeout would be news.
     pub(crate) is_unremarked: bool,
+    pub(crate) is_awaiting: bool,
+    /// Held between its steps, which puts off its timeout.
+    is_held: bool,
     alarm: Option<Steady>,
 }
 
@@ -49,8 +52,13 @@ pub(crate) struct Lingering {
 }
 
 impl Attempt {
+    /// Whether it has one of a node's slots, and so ends with that node.
+    pub(crate) fn is_in_node(&self) -> bool {
+        self.grant.worker.is_none() && !self.grant.is_graph && !self.is_awaiting
+    }
+
     pub(crate) fn timeout_at(&self) -> Option<Steady> {
-        self.grant.terms.timeout.map(|timeout| self.grant.started.steady + timeout)
+        self.grant.terms.timeout.filter(|_| !self.is_held).map(|timeout| self.grant.started.steady + timeout)
     }
 
     /// From when its holder has `stop_grace` to stop.
@@ -87,15 +95,16 @@ impl State {
         let is_next =
             |ticket: &&Packed| ticket.attempts + 1 == token.attempt && ticket.status != Status::Blocking;
         let Some(&ticket) = self.tickets.get(token.run).filter(is_next) else { return };
-        self.set_ticket(token.run, Packed { status: Status::Running, ..ticket });
-        let hold = self.take_hold(ticket.job, ticket.key, &grant.terms.gates, false);
+        self.set_ticket(token.run, ticket.with_progress(ticket.progress(), true, self.now.wall));
+        let hold = self.take_hold(ticket.job, ticket.key, &grant.terms.gates, false, grant.turn);
         *self.open_turns.get_or_insert_with(grant.turn, || 0) += 1;
-        if grant.worker.is_none() {
-            let load = self.loads.get_or_insert_with(grant.node, Load::default);
-            *load = Load { slots: load.slots + 1, commands: load.commands + u32::from(grant.is_process) };
-            if grant.is_process {
-                self.queues.wake(Scope::CommandSlots);
-            }
+        if grant.is_graph && self.graphs.open.get(&token.run).is_none() {
+            self.graphs.unopened.insert(token.run);
+        } else if grant.worker.is_none() && !grant.is_graph {
+            self.load(grant);
+        }
+        if grant.terms.is_async {
+            self.count_awaiting(token.run, 1);
         }
         let (renewed, grant) = (self.now.steady, grant.clone());
         let (is_timed, began) =
@@ -118,6 +127,8 @@ impl State {
             is_asked: false,
             is_overdue: false,
             is_unremarked: true,
+            is_awaiting: false,
+            is_held: false,
             alarm,
         };
         self.attempts.get_or_insert_with(token.run, || attempt);
@@ -127,7 +138,8 @@ impl State {
     }
 
     pub(super) fn end_attempt(&mut self, run: RunId) {
-        let Some(Attempt { grant, hold, alarm, .. }) = self.attempts.remove(&run) else { return };
+        let Some(attempt) = self.attempts.remove(&run) else { return };
+        let (is_in_node, Attempt { grant, hold, alarm, .. }) = (attempt.is_in_node(), attempt);
         self.release_hold(&hold, false);
         // For the average that a gate shows. One with a breaker has been told how the attempt went.
         let sample = Sample::new(self.now.steady.since(grant.started.steady), false);
@@ -144,19 +156,44 @@ impl State {
             self.open_turns.remove(&grant.turn);
             self.outbox.closed_turns.push(grant.turn);
         }
-        if grant.worker.is_none() {
+        if grant.terms.is_async {
+            self.count_awaiting(run, -1);
+        }
+        if is_in_node {
             self.unload(&grant);
+        } else if grant.is_graph {
+            self.graphs.unopened.remove(&run);
+            self.queues.wake(Scope::Job(hold.job));
+        }
+    }
+
+    fn load(&mut self, grant: &Grant) {
+        if grant.is_extra || grant.assignment.is_some() {
+            self.count_seat(grant, 1);
+        }
+        if !grant.is_extra {
+            let load = self.loads.get_or_insert_with(grant.node, Load::default);
+            *load = Load { slots: load.slots + 1, commands: load.commands + u32::from(grant.is_process) };
+        }
+        if grant.is_process {
+            self.queues.wake(Scope::CommandSlots);
         }
     }
 
     fn unload(&mut self, grant: &Grant) {
+        if grant.is_extra || grant.assignment.is_some() {
+            self.count_seat(grant, -1);
+        }
+        if grant.is_extra {
+            return;
+        }
         let load = self.loads.get_mut(&grant.node).expect("an attempt is in its node's load");
         let before = *load;
         *load = Load { slots: before.slots - 1, commands: before.commands - u32::from(grant.is_process) };
         if before.slots == 1 {
             self.loads.remove(&grant.node);
         }
-        if self.is_here(grant) {
+        if grant.node == self.host.own.capacity.node {
             self.queues.wake(Scope::Slots);
         } else if self
             .host
@@ -173,13 +210,13 @@ impl State {
 
     /// Jobs take turns across nodes too, and a slot that was left to another node has been taken.
     pub(super) fn note_start_elsewhere(&mut self, run: RunId) {
-        let Some(&Packed { job, priority, .. }) = self.tickets.get(run) else { return };
-        self.queues.count_turn(FlowId::new(job, priority));
+        let Some(&ticket @ Packed { job, .. }) = self.tickets.get(run) else { return };
+        self.queues.count_turn(self.catalog.flow(&ticket));
         for index in 0..self.catalog[job].gates.len() {
             let gate = self.catalog[job].gates[index];
             if self.catalog[gate].reserved.take_if(|reserved| reserved.job == job).is_some() {
                 self.queues.wake(Scope::Gate(gate));
-                self.queues.wake(Scope::Job(job));
+                self.queues.wake_stream(self.catalog.stream(&ticket));
             }
         }
     }
@@ -188,7 +225,7 @@ impl State {
     pub(crate) fn attempts_under(&self, target: &Target) -> impl Iterator<Item = RunId> {
         let gate = self.catalog.find_gate(target);
         let is_under = move |attempt: &Attempt| match target.kind {
-            TargetKind::Node => attempt.grant.worker.is_none() && attempt.grant.node_name == target.name,
+            TargetKind::Node => attempt.is_in_node() && attempt.grant.node_name == target.name,
             _ => gate.is_some_and(|gate| attempt.hold.gates.contains(&gate)),
         };
         self.attempts.iter().filter(move |(_, attempt)| is_under(attempt)).map(|(run, _)| *run)
@@ -197,9 +234,16 @@ impl State {
     /// What the phase of its run means to an attempt in flight.
     pub(super) fn enter_phase(&mut self, run: RunId, phase: Phase) {
         let Some(attempt) = self.attempts.get_mut(&run) else { return };
-        attempt.is_overdue |= phase == Phase::Overdue;
-        attempt.is_unremarked &= !matches!(phase, Phase::Overdue | Phase::Cancelling);
+        attempt.is_overdue |= matches!(phase, Phase::Overdue | Phase::AwaitingLate);
+        attempt.is_unremarked &= !attempt.is_overdue && phase != Phase::Cancelling;
+        attempt.is_held = phase == Phase::Held;
         match phase {
+            Phase::Awaiting | Phase::AwaitingLate => {
+                let had_slot = attempt.is_in_node().then(|| attempt.grant.clone());
+                attempt.is_awaiting = true;
+                had_slot.inspect(|grant| self.unload(grant));
+                self.arm_lease(run);
+            }
             Phase::Cancelling => {
                 attempt.cancelled.get_or_insert(self.now.steady);
                 self.tell_to_stop(run, Urgency::Insist);
@@ -222,6 +266,8 @@ impl State {
     pub(crate) fn arm_lease(&mut self, run: RunId) {
         let Some(attempt) = self.attempts.get_mut(&run) else { return };
         let ends = match attempt.grant.worker {
+            _ if attempt.is_awaiting => [attempt.stop_at(), attempt.forced],
+            _ if attempt.grant.is_graph => [None; 2],
             Some(_) => [attempt.lease_end(self.listening_since), attempt.given_up_at(self.listening_since)],
             None => [
                 attempt
@@ -236,14 +282,14 @@ impl State {
         next.inspect(|at| self.alarms.leases.set(*at, run));
     }
 
-    /// Whether the attempts run in this process.
-    pub(crate) fn is_here(&self, grant: &Grant) -> bool {
-        grant.worker.is_none() && grant.node == self.host.own.capacity.node
+    /// Whether the attempt runs in this process.
+    pub(crate) fn is_here(&self, attempt: &Attempt) -> bool {
+        attempt.is_in_node() && attempt.grant.node == self.host.own.capacity.node
     }
 
     pub(super) fn start_linger(&mut self, token: Token, record: &Linger) {
         let (job, key) = (self.catalog.intern_job(&record.job), self.keys.acquire(&record.key));
-        let hold = self.take_hold(job, key, &record.gates, true);
+        let hold = self.take_hold(job, key, &record.gates, true, 0);
         self.lingers.get_or_insert_with(token, || Lingering { record: record.clone(), hold });
     }
 
@@ -255,12 +301,14 @@ impl State {
     }
 
     /// Work counts against the gates that it started under, and any that its job has gained since.
+    /// `turn` is the one that started it, or zero for any earlier one.
     pub(super) fn take_hold(
         &mut self,
         job: JobId,
         key: KeyId,
         started_under: &[Name],
         lingers: bool,
+        turn: u64,
     ) -> Hold {
         let mut gates = GateList::from_slice(&self.catalog[job].gates);
         if self.catalog[job].definition.as_ref().is_none_or(|job| job.terms.gates != started_under) {
@@ -279,10 +327,12 @@ impl State {
             }
             self.touch(id);
         }
+        self.hold_exclusions(job, key, turn);
         Hold { job, key, gates }
     }
 
     pub(super) fn release_hold(&mut self, hold: &Hold, lingers: bool) {
+        self.release_exclusions(hold);
         for &id in &hold.gates {
             let gate = &mut self.catalog[id];
             gate.in_use -= 1;

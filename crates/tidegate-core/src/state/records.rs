@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{Key, Name, Target, TargetKind, Time};
+use tidegate_defs::{Key, Name, Target, TargetKind};
 
 use super::State;
 use super::health::KEY_MEMORY;
-use crate::ids::JobId;
+
 use crate::queues::Scope;
 use crate::{Record, RecordId, Steady, Trip};
 
@@ -39,10 +39,31 @@ impl State {
                 self.touch(gate);
                 return self.queues.wake(Scope::CommandSlots);
             }
-            Record::Cursor(job, schedule, cursor) => {
+            Record::Cursor(job, id, cursor) => {
+                return self.change_schedule(job, id, |planned| planned.cursor = Some(cursor.clone()));
+            }
+            Record::Schedule(job, named) => {
+                return self
+                    .change_schedule(job, &named.schedule.id, |planned| planned.named = Some(named.clone()));
+            }
+            Record::RunOut(calendar) => {
+                self.almanac.has_news = true;
+                self.almanac.reported.insert(calendar.clone());
+                false
+            }
+            Record::Served(job, key, served) => {
                 let job = self.catalog.intern_job(job);
-                self.catalog[job].cursors.insert(schedule.clone(), *cursor);
-                return self.arm_schedules(job);
+                self.catalog[job].served.insert(key.clone(), *served).is_none()
+            }
+            Record::Graph(run, graph) => return self.set_graph(*run, Some(graph)),
+            Record::Plan(job, last, steps) => {
+                let job = self.catalog.intern_job(job);
+                return drop(self.catalog[job].plans.insert(*last, steps.clone()));
+            }
+            Record::Seal(seal) => return self.seal = Some(*seal),
+            Record::Answer(run, answer) => {
+                self.answers.get_or_insert_with(*run, || answer.clone());
+                false
             }
             Record::Credential(credential) => {
                 return drop(self.credentials.insert(credential.id.clone(), credential.clone()));
@@ -118,9 +139,7 @@ impl State {
                     self.queues.wake_takers();
                 }
                 self.reopen(gate);
-                for schedule in std::mem::take(&mut self.alarms.stalled) {
-                    self.alarms.ticks.set(Time::ZERO, schedule);
-                }
+                self.unstall_all();
             }
             RecordId::Meter(meter) => {
                 self.catalog.gate_mut(&meter.target).buckets.remove(&meter.measure);
@@ -136,10 +155,20 @@ impl State {
                 self.keys.find(key).inspect(|key| self.queues.wake_key(gate, *key));
             }
             RecordId::Linger(token) => self.end_linger(*token),
-            RecordId::Cursor(job, schedule) => {
+            RecordId::Cursor(job, id) => self.change_schedule(job, id, |planned| planned.cursor = None),
+            RecordId::Schedule(job, id) => self.change_schedule(job, id, |planned| planned.named = None),
+            RecordId::RunOut(calendar) => _ = self.almanac.reported.remove(calendar),
+            RecordId::Served(job, key) => {
                 let job = self.catalog.intern_job(job);
-                self.catalog[job].cursors.remove(schedule);
+                self.catalog[job].served.remove(key);
             }
+            RecordId::Graph(run) => self.set_graph(*run, None),
+            RecordId::Plan(job, last) => {
+                let job = self.catalog.intern_job(job);
+                self.catalog[job].plans.remove(last);
+            }
+            RecordId::Seal => self.seal = None,
+            RecordId::Answer(run) => drop(self.answers.remove(run)),
             RecordId::Credential(id) => drop(self.credentials.remove(id)),
             RecordId::Trip(target, key) => drop(self.set_trip(target, key.as_ref(), None)),
             RecordId::Above(target) => self.catalog.gate_mut(target).health.is_above = false,
@@ -168,6 +197,7 @@ impl State {
             RecordId::Closure(target, None) => gate(target)?.closed_until,
             RecordId::Closure(target, Some(key)) => gate(target)?.closed_keys.get(key).copied(),
             RecordId::Linger(token) => Some(self.lingers.get(token)?.record.until),
+            RecordId::Served(job, key) => self.end_of_served(job, key),
             RecordId::Limit(target, key) => Some(gate(target)?.temporary.get(key)?.until),
             RecordId::Above(target) => gate(target)
                 .filter(|gate| gate.health.is_above && gate.limits.notify_rate.is_none())
@@ -186,33 +216,6 @@ impl State {
                 }
             }
             _ => None,
-        }
-    }
-
-    fn arm_schedules(&mut self, job: JobId) {
-        let entry = &self.catalog[job];
-        let Some(definition) = entry.definition.as_ref().filter(|_| self.host.own.capacity.runs_schedules)
-        else {
-            return;
-        };
-        for (index, schedule) in definition.schedules.iter().enumerate() {
-            // A cursor that is ahead of the clock is looked at again at each tick.
-            let from = entry.cursors.get(&schedule.id).map(|cursor| cursor.through.min(self.now.wall));
-            if let Some(tick) = from.and_then(|from| schedule.cron.after(from)) {
-                self.alarms.ticks.set(tick, (job, index));
-            }
-        }
-    }
-
-    pub(super) fn arm_all_schedules(&mut self) {
-        self.alarms.ticks = Default::default();
-        self.alarms.stalled.clear();
-        self.catalog.job_ids().for_each(|job| self.arm_schedules(job));
-    }
-
-    pub(super) fn unstall(&mut self, job: JobId) {
-        for schedule in self.alarms.stalled.extract_if((job, 0)..=(job, usize::MAX), |_| true) {
-            self.alarms.ticks.set(Time::ZERO, schedule);
         }
     }
 }

@@ -202,6 +202,9 @@ impl State {
                 .as_ref()
                 .and_then(|name| self.policies.get(name)?.layer.limits().timeout),
             is_paused: gate.pause.is_some(),
+            blackout: gate.blackout.as_ref().map(|(_, period)| {
+                [period.start, period.end].map(|at| self.now.steady + at.since(self.now.wall))
+            }),
             deferred_until: gate.closed_until,
             trip: trip.cloned(),
             claim: trip.filter(|trip| trip.prober == Some(own)).map(|trip| trip.waits_from),

@@ -5,11 +5,10 @@ use tidegate_defs::{Limits, Time};
 use super::State;
 use super::catalog::counts_keys;
 use crate::collections::{Line, Position};
-use crate::ids::{GateId, JobId, KeyId};
-use crate::queues::FlowId;
+use crate::ids::{GateId, JobId, KeyId, UserId};
 use crate::{Phase, Progress, RunId, RunState, Steady, Ticket};
 
-/// A `Ticket` in 48 bytes.
+/// A `Ticket` in 56 bytes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Packed {
     pub(crate) order: Steady,
@@ -17,6 +16,7 @@ pub(crate) struct Packed {
     pub(crate) expires_at: Time,
     pub(crate) job: JobId,
     pub(crate) key: KeyId,
+    pub(crate) user: UserId,
     pub(crate) cost: u32,
     pub(crate) attempts: u32,
     pub(crate) used: u32,
@@ -35,6 +35,9 @@ pub(crate) enum Status {
     Waiting,
     Held,
     Running,
+    Awaiting,
+    /// Held between its steps.
+    Suspended,
     Blocking,
 }
 
@@ -43,15 +46,20 @@ impl Status {
         match self {
             Self::Delayed | Self::Retrying => RunState::Scheduled,
             Self::Waiting => RunState::Waiting,
-            Self::Held => RunState::Held,
+            Self::Held | Self::Suspended => RunState::Held,
+            Self::Awaiting => RunState::Awaiting,
             Self::Running => RunState::Running,
             Self::Blocking => RunState::Failed,
         }
     }
 
     /// Whether it counts against `max_waiting`, and can expire.
-    fn is_pending(self) -> bool {
-        !matches!(self, Self::Running | Self::Blocking)
+    pub(crate) fn is_pending(self) -> bool {
+        !self.has_attempt() && self != Self::Blocking
+    }
+
+    pub(crate) fn has_attempt(self) -> bool {
+        matches!(self, Self::Running | Self::Awaiting | Self::Suspended)
     }
 }
 
@@ -63,6 +71,8 @@ impl Packed {
     pub(super) fn with_progress(self, progress: Progress, running: bool, now: Time) -> Self {
         let Progress { phase, not_before, attempts, used } = progress;
         let status = match phase {
+            Phase::Awaiting | Phase::AwaitingLate if running => Status::Awaiting,
+            Phase::Held if running => Status::Suspended,
             _ if running => Status::Running,
             Phase::Held => Status::Held,
             Phase::Blocking => Status::Blocking,
@@ -76,10 +86,6 @@ impl Packed {
 
     pub(crate) fn position(&self, run: RunId) -> Position {
         Position::new(self.order, run)
-    }
-
-    fn flow(&self) -> FlowId {
-        FlowId::new(self.job, self.priority)
     }
 
     /// Held, retrying and running runs all keep their place in an ordered line.
@@ -104,6 +110,7 @@ impl State {
         let packed = Packed {
             job: self.catalog.intern_job(&ticket.job),
             key: self.keys.acquire(&ticket.key),
+            user: self.catalog.intern_user(&ticket.user),
             size,
             priority,
             cost,
@@ -136,13 +143,20 @@ impl State {
     pub(crate) fn unpack(&self, packed: &Packed) -> Ticket {
         let Packed { priority, size, cost, order, expires_at, .. } = *packed;
         let (job, key) = (self.catalog[packed.job].name.clone(), self.keys.text(packed.key).clone());
-        Ticket { job, key, size, priority, cost, order, expires_at, progress: packed.progress() }
+        let user = self.catalog.users[packed.user.0 as usize].clone();
+        Ticket { job, key, user, size, priority, cost, order, expires_at, progress: packed.progress() }
     }
 
     fn relink(&mut self, run: RunId, before: Option<&Packed>, after: Option<&Packed>) {
         before.inspect(|ticket| self.dequeue(run, ticket));
         after.inspect(|ticket| self.enqueue(run, ticket));
         self.regate(run, before, after);
+        // Its claim has ended without its taking the exclusion.
+        if let Some(&Packed { job, key, status: Status::Waiting, .. }) = before
+            && after.is_none_or(|ticket| !ticket.status.has_attempt())
+        {
+            self.wake_rivals(job, key);
+        }
         if let Some(Packed { job, .. }) = before
             && !self.alarms.stalled.is_empty()
             && !self.catalog[*job].is_active()
@@ -154,7 +168,9 @@ impl State {
     fn enqueue(&mut self, run: RunId, ticket: &Packed) {
         self.catalog[ticket.job].counts[ticket.status as usize] += 1;
         match ticket.status {
-            Status::Waiting => self.queues.insert(ticket.flow(), ticket.key, ticket.position(run)),
+            Status::Waiting => {
+                self.queues.insert(self.catalog.flow(ticket), ticket.key, ticket.position(run))
+            }
             Status::Delayed | Status::Retrying => self.alarms.due.set(ticket.not_before, run),
             _ => {}
         }
@@ -169,7 +185,9 @@ impl State {
     fn dequeue(&mut self, run: RunId, ticket: &Packed) {
         self.catalog[ticket.job].counts[ticket.status as usize] -= 1;
         match ticket.status {
-            Status::Waiting => self.queues.remove(ticket.flow(), ticket.key, ticket.position(run)),
+            Status::Waiting => {
+                self.queues.remove(self.catalog.flow(ticket), ticket.key, ticket.position(run))
+            }
             Status::Delayed | Status::Retrying => self.alarms.due.unset(ticket.not_before, run),
             _ => {}
         }

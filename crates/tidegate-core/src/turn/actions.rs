@@ -7,7 +7,7 @@ use tidegate_defs::{EventKind, Name, Time};
 
 use super::Turn;
 use crate::state::{Packed, Status};
-use crate::{Fact, Phase, Progress, RecordId, Refusal, RunId, RunState, Ticket};
+use crate::{Fact, Phase, Progress, Refusal, RunId, RunState, Ticket, Verdict};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -24,9 +24,9 @@ pub enum Action {
 impl Action {
     /// The states that it changes.
     pub fn applies_to(self) -> &'static [RunState] {
-        use RunState::{Cancelled, Expired, Failed, Held, Running, Scheduled, Waiting};
+        use RunState::{Awaiting, Cancelled, Expired, Failed, Held, Running, Scheduled, Waiting};
         match self {
-            Self::Cancel => &[Scheduled, Waiting, Held, Running],
+            Self::Cancel => &[Scheduled, Waiting, Held, Running, Awaiting],
             Self::Hold => &[Scheduled, Waiting],
             Self::Release => &[Held],
             Self::Replay => &[Failed, Cancelled, Expired],
@@ -119,7 +119,7 @@ impl Turn<'_> {
     fn end_lingers(&mut self, run: RunId) -> bool {
         let tokens: Vec<_> =
             self.state.lingers.iter().map(|(token, _)| *token).filter(|token| token.run == run).collect();
-        tokens.iter().for_each(|token| self.decide(Fact::Removed(RecordId::Linger(*token))));
+        tokens.iter().for_each(|token| self.end_linger(*token));
         !tokens.is_empty()
     }
 
@@ -142,6 +142,8 @@ impl Turn<'_> {
         let has_moved_on = !only.is_empty() && !only.contains(&state);
         if has_moved_on || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel {
             return Ok(false);
+        } else if action == Action::Hold && live.is_some() && self.hold(run) {
+            return Ok(true);
         } else if !action.applies_to().contains(&state) {
             return if action.is_done(state) {
                 Ok(false)
@@ -149,23 +151,56 @@ impl Turn<'_> {
                 Err(Refusal::WrongState { run, action, state })
             };
         }
-        let update =
-            |phase| Fact::Updated { run, progress: Progress { phase, ..ticket.progress }, ending: None };
         match action {
-            Action::Cancel if state == RunState::Running => self.decide(update(Phase::Cancelling)),
-            Action::Cancel => self.finish_unstarted(run, RunState::Cancelled),
-            Action::Hold => self.decide(update(Phase::Held)),
-            Action::Release => self.decide(update(Phase::Open)),
+            Action::Cancel => self.cancel(run),
+            Action::Hold => unreachable!("it has been held"),
+            Action::Release => self.release(run),
             Action::Discard => self.decide(Fact::Discarded { run, job: ticket.job }),
-            Action::Replay => {
-                // Only a run that held its line keeps its place: the lines of the others have moved on.
-                let held_its_line = matches!(live, Some(Packed { status: Status::Blocking, .. }));
-                let order = if held_its_line { ticket.order } else { self.now().steady };
-                let progress = Progress { attempts: ticket.progress.attempts, ..Progress::default() };
-                let ticket = Ticket { order, expires_at: Time::NEVER, progress, ..ticket };
-                self.decide(Fact::Replayed { run, was: state, ticket });
-            }
+            Action::Replay => self.replay(run, state, ticket),
         }
         Ok(true)
+    }
+
+    fn set_phase(&mut self, run: RunId, ticket: &Packed, phase: Phase) {
+        self.decide(Fact::Updated { run, progress: Progress { phase, ..ticket.progress() }, ending: None });
+    }
+
+    /// Does nothing to a run that is cancelling, or has finished.
+    pub(super) fn cancel(&mut self, run: RunId) {
+        match self.state.tickets.get(run).copied() {
+            Some(ticket) if ticket.status.is_pending() => self.finish_unstarted(run, RunState::Cancelled),
+            Some(ticket) if ticket.status.has_attempt() && ticket.phase != Phase::Cancelling => {
+                self.set_phase(run, &ticket, Phase::Cancelling);
+                if ticket.status == Status::Awaiting {
+                    self.abandon(run, Verdict::Stopped);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// False for a run that can't be held. One with steps can be, between them.
+    pub(super) fn hold(&mut self, run: RunId) -> bool {
+        let Some(&ticket) = self.state.tickets.get(run) else { return false };
+        let can_be_held = match self.state.attempts.get(&run) {
+            Some(attempt) => {
+                attempt.grant.is_graph
+                    && ticket.status == Status::Running
+                    && attempt.stop_at().is_none_or(|at| at > self.now().steady)
+            }
+            None => Action::Hold.applies_to().contains(&ticket.status.state()),
+        };
+        if can_be_held {
+            self.set_phase(run, &ticket, Phase::Held);
+        }
+        can_be_held
+    }
+
+    pub(super) fn replay(&mut self, run: RunId, was: RunState, ticket: Ticket) {
+        // Only a run that held its line keeps its place: the lines of the others have moved on.
+        let order = self.state.tickets.get(run).map_or(self.now().steady, |blocking| blocking.order);
+        let progress = Progress { attempts: ticket.progress.attempts, ..Progress::default() };
+        let ticket = Ticket { order, expires_at: Time::NEVER, progress, ..ticket };
+        self.decide(Fact::Replayed { run, was, ticket });
     }
 }

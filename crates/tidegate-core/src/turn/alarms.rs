@@ -8,6 +8,9 @@ use crate::{Event, Fact, RecordId, RunId, RunState};
 
 impl Turn<'_> {
     pub(super) fn ring_alarms(&mut self) {
+        if self.state.almanac.has_news {
+            self.report_calendars();
+        }
         for _ in 0..STEPS_PER_TURN {
             // One of each, so that a flood of one kind delays no other.
             if !(self.ring_shared() | self.ring_own()) {
@@ -27,9 +30,14 @@ impl Turn<'_> {
             self.state.watch_by(now.steady);
             return true;
         }
+        self.state.almanac.has_news = self.state.almanac.has_news && !self.state.almanac.news().is_empty();
         let alarms = &self.state.alarms;
         [alarms.leases.next(), alarms.records.next()].into_iter().flatten().any(|at| at <= now.steady)
-            || [alarms.expiries.next(), alarms.ticks.next()].into_iter().flatten().any(|at| at <= now.wall)
+            || self.state.almanac.has_news
+            || [alarms.expiries.next(), alarms.ticks.next(), alarms.deadlines.next()]
+                .into_iter()
+                .flatten()
+                .any(|at| at <= now.wall)
     }
 
     fn ring_shared(&mut self) -> bool {
@@ -37,7 +45,8 @@ impl Turn<'_> {
         let rang = [
             self.state.alarms.leases.pop_due(now.steady).map(|run| self.judge_lease(run)),
             self.state.alarms.expiries.pop_due(now.wall).map(|run| self.expire(run)),
-            self.state.alarms.ticks.pop_due(now.wall).map(|(job, index)| self.tick(job, index)),
+            self.state.alarms.ticks.pop_due(now.wall).map(|id| self.tick(&id)),
+            self.state.alarms.deadlines.pop_due(now.wall).map(|id| self.judge_deadline(&id)),
             self.state.alarms.records.pop_due(now.steady).map(|id| match self.state.end_of(&id) {
                 Some(end) if end > now.steady => self.state.alarms.records.set(end, id),
                 Some(_) => self.end_record(id),
@@ -53,6 +62,7 @@ impl Turn<'_> {
                 let message = format!("the limit on {key} of {} has ended", target.in_words());
                 self.events.push(Event::new(EventKind::LimitEnded, target, message));
             }
+            RecordId::Linger(token) => return self.end_linger(*token),
             RecordId::Trip(target, None) => {
                 let gate = self.state.catalog.intern_gate(target);
                 let trip = self.state.catalog[gate].health.trip.clone().expect("it has an end");

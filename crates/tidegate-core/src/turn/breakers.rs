@@ -34,7 +34,11 @@ impl Turn<'_> {
         let has_failed = match verdict {
             Verdict::Succeeded | Verdict::Failed => Some(is_overdue),
             Verdict::Retry | Verdict::TimedOut => Some(true),
-            Verdict::Deferred(_) | Verdict::Stopped | Verdict::Lost | Verdict::Undelivered => None,
+            Verdict::Deferred(_)
+            | Verdict::Stopped
+            | Verdict::Lost
+            | Verdict::Undelivered
+            | Verdict::Awaiting => None,
         };
         let sample = has_failed.map(|has_failed| Sample::new(now.since(began), has_failed));
         sample.inspect(|sample| self.decide(Fact::Sampled(run, *sample)));

@@ -1,11 +1,11 @@
-//! Changes to definitions and tokens.
+//! Changes to definitions, schedules and tokens.
 
 use std::sync::Arc;
 
-use tidegate_defs::{Definitions, EventKind, Name};
+use tidegate_defs::{Definitions, EventKind, Name, NamedSchedule, Target};
 
 use super::Turn;
-use crate::{Credential, Cursor, Fact, Record, RecordId, Refusal, Versioned};
+use crate::{Credential, Cursor, Fact, Record, RecordId, Refusal, Submission, Versioned};
 
 const VERSIONS_REMEMBERED: usize = 100;
 
@@ -25,23 +25,35 @@ impl Turn<'_> {
 
     /// Makes these the domain's definitions, as its next version.
     pub fn define(&mut self, definitions: Definitions, user: &Name) {
+        self.keep_plans(&definitions);
         let current = &self.state.definitions;
         let (version, last) = (current.version + 1, current.definitions.fingerprint());
         let earlier =
             std::iter::once(last).chain(current.earlier.iter().copied()).take(VERSIONS_REMEMBERED).collect();
         let new = Arc::new(Versioned { version, definitions, earlier });
         self.decide(Fact::Put(Record::Definitions(new)));
-        // A new schedule starts from now: it has missed nothing.
-        let cursor = Cursor { through: self.now().wall, skipped: 0 };
-        let mut facts = Vec::new();
-        for job in &self.state.catalog.jobs {
-            let wanted: Vec<&String> =
-                job.definition.iter().flat_map(|job| &job.schedules).map(|each| &each.id).collect();
-            let gone = job.cursors.keys().filter(|id| !wanted.contains(id));
-            facts.extend(gone.map(|id| Fact::Removed(RecordId::Cursor(job.name.clone(), id.clone()))));
-            let new = wanted.into_iter().filter(|id| !job.cursors.contains_key(*id));
-            facts.extend(new.map(|id| Fact::Put(Record::Cursor(job.name.clone(), id.clone(), cursor))));
+        let (mut facts, mut broken) = (Vec::new(), Vec::new());
+        for job in self.state.catalog.job_ids() {
+            let name = &self.state.catalog[job].name;
+            for (id, planned) in &self.state.catalog[job].schedules {
+                facts.extend(match (planned.schedule(), &planned.cursor) {
+                    (None, Some(_)) => Some(Fact::Removed(RecordId::Cursor(name.clone(), id.clone()))),
+                    (Some(_), None) => Some(Fact::Put(Record::Cursor(
+                        name.clone(),
+                        id.clone(),
+                        Cursor::starting(self.now().wall),
+                    ))),
+                    _ => None,
+                });
+                let mut calendars = planned.named.iter().flat_map(|named| &named.schedule.except);
+                let missing =
+                    calendars.find_map(|name| self.state.definitions.definitions.calendar(name).err());
+                broken.extend(
+                    missing.map(|mistake| (job, format!("schedule {id} has stopped: {}", mistake.cause))),
+                );
+            }
         }
+        broken.into_iter().for_each(|(job, message)| self.announce(EventKind::ScheduleBlocked, job, message));
         let (sources, feeds) = (&self.state.definitions.definitions.sources, &self.state.feeds);
         let gone = feeds.keys().filter(|name| !sources.contains_key(*name));
         facts.extend(gone.map(|name| Fact::Removed(RecordId::Feed(name.clone()))));
@@ -57,6 +69,49 @@ impl Turn<'_> {
             user,
             format!("the definitions are now version {version}"),
         );
+    }
+
+    /// False if the job has just this schedule already.
+    pub fn set_schedule(&mut self, job: &Name, named: NamedSchedule, user: &Name) -> Result<bool, Refusal> {
+        let (schedule, id) = (&named.schedule, named.schedule.id.clone());
+        let submission =
+            Submission { job: job.clone(), input: schedule.input.clone(), ..Submission::default() };
+        submission.prepare(&self.state.definitions)?;
+        let before = self.named_schedule(job, &id);
+        if before.is_some_and(|before| before.is_like(&named)) {
+            return Ok(false);
+        } else if schedule.after(self.now().wall, &self.state.definitions.definitions.calendars).is_none() {
+            return Err(Refusal::Invalid("the schedule has no ticks from now on".into()));
+        }
+        if before.is_none_or(|before| before.schedule.times.to_string() != schedule.times.to_string()) {
+            self.decide(Fact::Put(Record::Cursor(
+                job.clone(),
+                id.clone(),
+                Cursor::starting(self.now().wall),
+            )));
+        }
+        let message = format!("schedule {id} of job {job} is {}", schedule.times);
+        self.audit(EventKind::ScheduleSet, Target::job(job.clone()), user, message);
+        self.decide(Fact::Put(Record::Schedule(job.clone(), named)));
+        Ok(true)
+    }
+
+    pub fn delete_schedule(&mut self, job: &Name, name: &Name, user: &Name) -> Result<(), Refusal> {
+        self.named_schedule(job, name)
+            .ok_or_else(|| Refusal::NoSuchSchedule { job: job.clone(), name: name.clone() })?;
+        self.audit(
+            EventKind::ScheduleDelete,
+            Target::job(job.clone()),
+            user,
+            format!("schedule {name} of job {job} is deleted"),
+        );
+        self.decide(Fact::Removed(RecordId::Schedule(job.clone(), name.clone())));
+        self.decide(Fact::Removed(RecordId::Cursor(job.clone(), name.clone())));
+        Ok(())
+    }
+
+    fn named_schedule(&self, job: &Name, name: &Name) -> Option<&NamedSchedule> {
+        self.state.catalog[self.state.catalog.find_job(job)?].schedules.get(name)?.named.as_ref()
     }
 
     pub fn add_credential(&mut self, credential: Credential, user: &Name) {

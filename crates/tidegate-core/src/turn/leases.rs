@@ -24,6 +24,12 @@ impl Turn<'_> {
         let Some(attempt) = self.state.attempts.get(&run) else { return };
         if attempt.is_unremarked && attempt.timeout_at().is_some_and(|at| at <= now) {
             return self.mark_overdue(run);
+        } else if attempt.is_awaiting && attempt.forced.is_some() {
+            return self.abandon(run, Verdict::Stopped);
+        } else if attempt.is_awaiting && attempt.stop_at().is_some_and(|at| at <= now) {
+            return self.abandon(run, Verdict::TimedOut);
+        } else if attempt.is_awaiting || attempt.grant.is_graph {
+            return self.state.arm_lease(run);
         }
         let (token, grant) = (attempt.token, attempt.grant.clone());
         let Some(worker) = &grant.worker else { return self.judge_handler(run) };
@@ -57,7 +63,10 @@ impl Turn<'_> {
         let ticket = *self.state.tickets.get(run).expect("an attempt has a ticket");
         let terms = self.state.attempts.get(&run).expect("it was just judged").grant.terms.clone();
         self.announce_timeout(run, &ticket, &terms);
-        let progress = Progress { phase: Phase::Overdue, ..ticket.progress() };
+        let progress = Progress {
+            phase: if ticket.phase == Phase::Awaiting { Phase::AwaitingLate } else { Phase::Overdue },
+            ..ticket.progress()
+        };
         self.decide(Fact::Updated { run, progress, ending: None });
     }
 
@@ -77,11 +86,7 @@ impl Turn<'_> {
         }
         let (job, node) = (&state.catalog[attempt.hold.job], &state.host.own.capacity.name);
         let is_handler = job.definition.as_ref().is_none_or(|job| matches!(job.work, Work::Worker));
-        if state.is_here(&attempt.grant)
-            && is_handler
-            && !attempt.grant.is_process
-            && !state.host.must_restart
-        {
+        if state.is_here(attempt) && is_handler && !attempt.grant.is_process && !state.host.must_restart {
             let message = format!("node {node} restarts, since run {run} of job {} won't stop", job.name);
             let event = Event::new(EventKind::NodeRestarting, Target::job(job.name.clone()), message);
             self.events.push(Event { run: Some(run), ..event });

@@ -37,7 +37,7 @@ impl State {
         // A node that has come back since it was seen to be silent may have started this one.
         let age = self.now.steady.since(grant.started.steady);
         let is_silent = |limit| age >= limit && silence(grant.node) >= limit;
-        grant.worker.is_none() && !self.is_here(grant) && grant.terms.lost_after.is_some_and(is_silent)
+        attempt.is_in_node() && !self.is_here(attempt) && grant.terms.lost_after.is_some_and(is_silent)
     }
 
     fn is_given_up(&self, node: NodeId, silence: impl Fn(NodeId) -> Duration) -> bool {
@@ -55,8 +55,7 @@ impl State {
 impl Turn<'_> {
     /// Counts as lost the attempts that ran in processes known to have ended.
     pub fn settle(&mut self, has_ended: impl Fn(NodeId) -> bool) {
-        let ran_there =
-            |_: &State, attempt: &Attempt| attempt.grant.worker.is_none() && has_ended(attempt.grant.node);
+        let ran_there = |_: &State, attempt: &Attempt| attempt.is_in_node() && has_ended(attempt.grant.node);
         self.lose(ran_there, |grant| format!("node {} stopped during the attempt", grant.node_name));
         self.take_back_shares(&has_ended);
         self.stop_waiting_for(|_, node| has_ended(node));
@@ -104,9 +103,8 @@ impl Turn<'_> {
                 self.restore(start);
             }
         }
-        let is_unknown = |state: &State, attempt: &Attempt| {
-            state.is_here(&attempt.grant) && !tokens.contains(&attempt.token)
-        };
+        let is_unknown =
+            |state: &State, attempt: &Attempt| state.is_here(attempt) && !tokens.contains(&attempt.token);
         self.lose(is_unknown, |_| "the database lost the attempt's result".into());
         self.stop_waiting_for(|state, node| node == state.host.own.capacity.node);
     }
@@ -116,16 +114,13 @@ impl Turn<'_> {
     pub fn remember(&mut self, remembered: &State) {
         let had_started = |run: RunId| match remembered.attempts.get(&run) {
             // Nodes declare their own.
-            Some(attempt) => attempt.grant.worker.is_some(),
+            Some(attempt) => !attempt.is_in_node(),
             None => {
                 run.0 <= remembered.head.last_run && remembered.state_of(run).is_none_or(RunState::is_final)
             }
         };
         let state = &*self.state;
-        let waiting = state
-            .tickets
-            .range(0..=u64::MAX)
-            .filter(|(_, ticket)| !matches!(ticket.status, Status::Running | Status::Blocking));
+        let waiting = state.tickets.range(0..=u64::MAX).filter(|(_, ticket)| ticket.status.is_pending());
         let once = waiting.filter_map(|(run, ticket)| {
             let terms = &state.catalog[ticket.job].definition.as_ref()?.terms;
             (terms.attempts == 1 && had_started(run)).then(|| (run, *ticket, terms.clone()))
@@ -153,7 +148,7 @@ impl Turn<'_> {
                         progress: Progress { attempts, ..ticket.progress() },
                         ending: None,
                     });
-                } else if ticket.status == Status::Running {
+                } else if ticket.status.has_attempt() {
                     return self.state.outbox.stops.push((*token, Urgency::Insist));
                 }
                 let grant = Grant {

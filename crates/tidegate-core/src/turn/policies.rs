@@ -15,12 +15,17 @@ fn in_words(layer: &Layer) -> String {
 }
 
 impl Turn<'_> {
-    pub fn set_policy(&mut self, name: &Name, policy: Policy, user: &Name) {
+    pub fn set_policy(&mut self, name: &Name, policy: Policy, user: &Name) -> Result<(), Refusal> {
+        for calendar in policy.layer.calendars() {
+            let defined = self.state.definitions.definitions.calendar(calendar);
+            defined.map_err(|mistake| Refusal::Invalid(mistake.to_string()))?;
+        }
         if self.state.policies.get(name) != Some(&policy) {
             let message = format!("policy {name} has {}", in_words(&policy.layer));
             self.audit(EventKind::PolicySet, format!("policy/{name}"), user, message);
             self.decide(Fact::Put(Record::Policy(name.clone(), policy)));
         }
+        Ok(())
     }
 
     /// One that is in use stays, since deleting it would lift its limits unseen.

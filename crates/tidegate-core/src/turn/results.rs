@@ -8,6 +8,8 @@ use tidegate_defs::{Backoff, EventKind, Json, OnTimeout, Target, Terms, Time, sh
 
 use super::Turn;
 use super::breakers::Excuse;
+use crate::Served;
+use crate::ids::{JobId, KeyId};
 use crate::state::Packed;
 use crate::{
     Ending, Event, Fact, Grant, Linger, Outcome, Phase, Progress, Record, RecordId, Report, RunId, RunState,
@@ -17,6 +19,7 @@ use crate::{
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(3600);
 /// A deferral uses no attempt, so with no pause it would spin.
 const SHORTEST_DEFERRAL: Duration = Duration::from_millis(10);
+const SERVED_KEPT: Duration = Duration::from_secs(60);
 const MAX_MESSAGE_BYTES: usize = 4096;
 const OUTPUT_BYTES_IN_EVENT: usize = 1000;
 
@@ -34,10 +37,19 @@ impl Turn<'_> {
         else {
             // It is too late to count, but it shows that the work has stopped.
             if !report.may_be_running && self.state.lingers.get(&report.token).is_some() {
-                self.decide(Fact::Removed(RecordId::Linger(report.token)));
+                self.end_linger(report.token);
             }
             return false;
         };
+        match report.verdict {
+            // The hand-over has been reported before.
+            Verdict::Awaiting | Verdict::Undelivered if attempt.is_awaiting => return true,
+            Verdict::Awaiting => {
+                self.hand_over(report);
+                return true;
+            }
+            _ => {}
+        }
         let (grant, now) = (attempt.grant.clone(), self.now().steady);
         // A worker reports all that it was told to stop as `retry`.
         if grant.worker.is_some() && report.verdict == Verdict::Retry {
@@ -54,8 +66,11 @@ impl Turn<'_> {
     }
 
     pub(super) fn end_attempt(&mut self, report: Report, grant: Arc<Grant>, lingers_until: Option<Steady>) {
+        let (report, lingers_until) =
+            self.take_answer(report.token).map_or((report, lingers_until), |answer| (answer, None));
         let run = report.token.run;
         let ticket = *self.state.tickets.get(run).expect("an attempt has a ticket");
+        self.note_served(ticket.job, ticket.key);
         if let Some(until) = lingers_until.filter(|until| *until > self.now().steady) {
             self.linger(report.token, &ticket, &grant.terms, until);
         }
@@ -107,6 +122,7 @@ impl Turn<'_> {
     ) -> (Outcome, Next) {
         let cancelled = ticket.phase == Phase::Cancelling;
         let outcome = match verdict {
+            Verdict::Awaiting => unreachable!("a hand-over ends no attempt"),
             Verdict::Succeeded => Outcome::Succeeded,
             Verdict::Stopped if cancelled => Outcome::Cancelled,
             Verdict::Retry | Verdict::Failed => Outcome::Failed,
@@ -153,6 +169,9 @@ impl Turn<'_> {
             self.events
                 .push(Event { output, ..self.event_of_run(EventKind::RunFailed, run, ticket, message) });
         }
+        if state == RunState::Succeeded && !self.state.ticks_in_flight.is_empty() {
+            self.meet_deadline(run);
+        }
         if blocks {
             let key = self.state.keys.text(ticket.key);
             let message = format!("run {run} blocks key {key:?} until it is replayed or discarded");
@@ -172,6 +191,23 @@ impl Turn<'_> {
         let (job, key) =
             (self.state.catalog[ticket.job].name.clone(), self.state.keys.text(ticket.key).clone());
         self.decide(Fact::Put(Record::Linger(token, Linger { job, key, gates: terms.gates.clone(), until })));
+    }
+
+    pub(super) fn end_linger(&mut self, token: Token) {
+        let hold = &self.state.lingers.get(&token).expect("only a linger is ended").hold;
+        self.note_served(hold.job, hold.key);
+        self.decide(Fact::Removed(RecordId::Linger(token)));
+    }
+
+    /// Sends a job to the back of the order at its exclusions, if another is waiting.
+    fn note_served(&mut self, job: JobId, key: KeyId) {
+        let served = Served { turn: self.state.head.turn + 1, until: self.now().steady + SERVED_KEPT };
+        for key in self.state.contested(job, key) {
+            let entry = &self.state.catalog[job];
+            if entry.served.get(&key).is_none_or(|known| known.turn < served.turn) {
+                self.decide(Fact::Put(Record::Served(entry.name.clone(), key, served)));
+            }
+        }
     }
 
     /// Closes what the deferral speaks for, and gives how long.

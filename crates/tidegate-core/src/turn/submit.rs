@@ -249,6 +249,7 @@ impl Turn<'_> {
             size: Ticket::size_of(submission.input.as_str().len()),
             job: submission.job,
             key,
+            user: user.clone(),
             priority,
             cost,
             // A time in the past counts as now, or it would jump the head of an ordered line.
@@ -262,7 +263,7 @@ impl Turn<'_> {
             let job = self.state.catalog.intern_job(&ticket.job);
             self.state.note_arrival(job);
         }
-        let payload = Payload { input, scheduled_at, idempotency_key, user: user.clone() };
+        let payload = Payload { input, scheduled_at, idempotency_key };
         self.decide(Fact::Submitted { run, ticket, payload });
     }
 }

@@ -21,7 +21,8 @@ impl Turn<'_> {
         let before = self.facts.len();
         for &run in &runs {
             let progress = self.state.tickets.get(run).expect("an attempt has a ticket").progress();
-            if !matches!(progress.phase, Phase::Cancelling | Phase::Stopping) {
+            // Nothing can ask a remote system to stop, and a held run begins no step anyway.
+            if matches!(progress.phase, Phase::Open | Phase::Deferred | Phase::Overdue) {
                 self.decide(Fact::Updated {
                     run,
                     progress: Progress { phase: Phase::Stopping, ..progress },

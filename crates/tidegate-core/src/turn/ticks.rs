@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{EventKind, Missed, Name, Overlap, Schedule, Time};
+use tidegate_defs::{EventKind, Missed, Name, Overlap, Schedule, Target, Time, show_duration};
 
 use super::Turn;
-use crate::ids::JobId;
-use crate::{Cursor, Fact, Idempotency, Record, Refusal, Submission};
+use crate::state::ScheduleId;
+use crate::{Cursor, Event, Fact, Idempotency, Record, RecordId, Refusal, RunId, Submission};
 
 /// A clock set back by more than this was wrong before, as Debian's cron also assumes. Schedules
 /// then follow the new time instead of waiting for the old one.
@@ -17,61 +17,144 @@ const ON_TIME: Duration = Duration::from_secs(5);
 const RETRY_WHEN_FULL: Duration = Duration::from_secs(1);
 /// Skipped ticks are counted up to here at a time, since each costs a search.
 const MAX_COUNTED: usize = 1000;
+/// Past this many unfinished ticks, a deadline forgets the runs of the later ones.
+const MAX_WATCHED: usize = 100;
+
+fn counted(count: usize) -> String {
+    if count == MAX_COUNTED { format!("at least {count}") } else { count.to_string() }
+}
 
 impl Turn<'_> {
-    pub(super) fn tick(&mut self, job: JobId, index: usize) {
-        let (now, entry) = (self.now().wall, &self.state.catalog[job]);
-        let Some(definition) = entry.definition.clone().filter(|_| !self.state.host.draining) else { return };
-        let Some(schedule) = definition.schedules.get(index) else { return };
-        let Some(mut cursor) = entry.cursors.get(&schedule.id).copied() else { return };
+    pub(super) fn tick(&mut self, id: &ScheduleId) {
+        let (now, entry, definitions) =
+            (self.now().wall, &self.state.catalog[id.0], self.state.definitions.clone());
+        let Some((schedule, cursor)) = self.state.planned(id).filter(|_| !self.state.host.draining) else {
+            return;
+        };
+        let (schedule, mut cursor, calendars) =
+            (schedule.clone(), cursor.clone(), &definitions.definitions.calendars);
         if cursor.through > now + CLOCK_CORRECTION {
-            cursor.through = now.minus(ON_TIME);
+            (cursor.through, cursor.judged) = (now.minus(ON_TIME), now.minus(ON_TIME));
         }
-        let Some(first) = schedule.cron.after(cursor.through) else { return };
+        let Some(first) = schedule.after(cursor.through, calendars) else { return };
         if first > now {
-            return self.state.alarms.ticks.set(first, (job, index));
+            return self.state.arm_tick(id, Some(first));
         }
-        let paused = entry.gates.iter().any(|gate| self.state.catalog[*gate].pause.is_some());
-        let overlaps = entry.is_active();
-        if paused || overlaps && schedule.overlap == Overlap::Wait {
-            self.state.alarms.stalled.insert((job, index));
+        let mut gates = entry.gates.iter().map(|gate| &self.state.catalog[*gate]);
+        let (is_shut, overlaps) =
+            (gates.any(|gate| gate.pause.is_some() || gate.is_blacked_out(now)), entry.is_active());
+        if is_shut || overlaps && schedule.overlap == Overlap::Wait {
+            self.state.alarms.stalled.insert(id.clone());
             return;
         }
-        let last = schedule.cron.last_between(cursor.through, now).unwrap_or(first);
+        let last = schedule.last_from(first, now, calendars);
         let (chosen, why) = match schedule.missed {
             _ if overlaps && schedule.overlap == Overlap::Skip => (None, "a run of the job is unfinished"),
             Missed::All => (Some(first), ""),
             Missed::Latest => (Some(last), "a later tick is due"),
             Missed::Skip => (Some(last).filter(|last| now.since(*last) <= ON_TIME), "the time has passed"),
         };
-        if let Some(Err(refusal)) = chosen.map(|tick| self.submit_tick(&definition.name, schedule, tick)) {
-            // Once for each tick, not for each try.
-            if now.since(last) < RETRY_WHEN_FULL {
-                let message =
-                    format!("a tick of \"{}\" is waiting for room: {}", schedule.id, refusal.cause());
-                self.announce(EventKind::ScheduleBlocked, job, message);
+        match chosen.map(|tick| Ok((tick, self.submit_tick(id, &schedule, tick)?))) {
+            Some(Ok(run))
+                if schedule.deadline.is_some()
+                    && run.0 > cursor.judged
+                    && cursor.open.len() < MAX_WATCHED =>
+            {
+                cursor.open.push(run)
             }
-            return self.state.alarms.ticks.set(now + RETRY_WHEN_FULL, (job, index));
+            Some(Err::<_, Refusal>(refusal)) => {
+                // Once for each tick, not for each try.
+                if now.since(last) < RETRY_WHEN_FULL {
+                    let message = format!("a tick of \"{}\" is waiting for room: {}", id.1, refusal.cause());
+                    self.announce(EventKind::ScheduleBlocked, id.0, message);
+                }
+                return self.state.arm_tick(id, Some(now + RETRY_WHEN_FULL));
+            }
+            _ => {}
         }
-        let through = chosen.unwrap_or(last);
-        let ticks = std::iter::successors(Some(first), |tick| schedule.cron.after(*tick));
-        let skipped =
-            ticks.take_while(|tick| *tick <= through && Some(*tick) != chosen).take(MAX_COUNTED).count();
+        cursor.through = chosen.unwrap_or(last);
+        let ticks = std::iter::once(first).chain(schedule.ticks(first, calendars));
+        let skipped = ticks
+            .take_while(|tick| *tick <= cursor.through && Some(*tick) != chosen)
+            .take(MAX_COUNTED)
+            .count();
         if skipped > 0 {
-            let count =
-                if skipped == MAX_COUNTED { format!("at least {skipped}") } else { skipped.to_string() };
-            let message = format!("skipped {count} of the ticks of \"{}\", from {first}: {why}", schedule.id);
-            self.announce(EventKind::ScheduleSkipped, job, message);
+            let message =
+                format!("skipped {} of the ticks of \"{}\", from {first}: {why}", counted(skipped), id.1);
+            self.announce(EventKind::ScheduleSkipped, id.0, message);
         }
-        let cursor = Cursor { through, skipped: cursor.skipped + skipped as u64 };
-        self.decide(Fact::Put(Record::Cursor(definition.name.clone(), schedule.id.clone(), cursor)));
+        cursor.skipped += skipped as u64;
+        // So that a deadline that is added later asks nothing of the past.
+        if schedule.deadline.is_none() || cursor.open.len() == MAX_WATCHED {
+            cursor.judged = cursor.through;
+        }
+        cursor.open.retain(|_| schedule.deadline.is_some());
+        self.put_cursor(id, cursor);
     }
 
-    fn submit_tick(&mut self, job: &Name, schedule: &Schedule, tick: Time) -> Result<(), Refusal> {
-        let submission =
-            Submission { job: job.clone(), input: schedule.input.clone(), ..Submission::default() };
-        let prepared = submission.at(tick).prepare(&self.state.definitions);
-        let user = Name::const_new("schedule");
-        prepared.and_then(|prepared| self.submit(vec![prepared], &user, &mut Idempotency::new())).map(drop)
+    fn put_cursor(&mut self, (job, id): &ScheduleId, cursor: Cursor) {
+        self.decide(Fact::Put(Record::Cursor(self.state.catalog[*job].name.clone(), id.clone(), cursor)));
+    }
+
+    fn submit_tick(&mut self, id: &ScheduleId, schedule: &Schedule, tick: Time) -> Result<RunId, Refusal> {
+        let job = self.state.catalog[id.0].name.clone();
+        let submission = Submission { job, input: schedule.input.clone(), ..Submission::default() };
+        let prepared = submission.at(tick).prepare(&self.state.definitions)?;
+        Ok(self.submit(vec![prepared], &Name::const_new("schedule"), &mut Idempotency::new())?[0].run)
+    }
+
+    /// After a run has succeeded.
+    pub(super) fn meet_deadline(&mut self, run: RunId) {
+        let Some(id) = self.state.ticks_in_flight.get(&run).cloned() else { return };
+        let Some(mut cursor) = self.state.planned(&id).map(|(_, cursor)| cursor.clone()) else { return };
+        let ticks = cursor.open.extract_if(.., |(_, open)| *open == run).map(|(tick, _)| tick);
+        cursor.judged = ticks.fold(cursor.judged, Time::max);
+        self.put_cursor(&id, cursor);
+    }
+
+    pub(super) fn judge_deadline(&mut self, id: &ScheduleId) {
+        let Some((schedule, cursor)) = self.state.planned(id) else { return };
+        let Some(deadline) = schedule.deadline else { return };
+        let (mut cursor, due_by) = (cursor.clone(), self.now().wall.minus(deadline));
+        let ticks = schedule.ticks(cursor.judged, &self.state.definitions.definitions.calendars);
+        let open: Vec<_> = cursor.open.extract_if(.., |(tick, _)| *tick <= due_by).collect();
+        let passed_over = open.iter().map(|(tick, _)| *tick).filter(|tick| *tick <= cursor.judged);
+        let late: Vec<Time> =
+            passed_over.chain(ticks.take_while(|tick| *tick <= due_by)).take(MAX_COUNTED).collect();
+        let Some(first) = late.first() else { return self.state.arm_schedule(id) };
+        let run = open.last().map(|(_, run)| *run);
+        let how = match run.map(|run| (run, self.state.state_of(run))) {
+            Some((run, Some(state))) => format!("run {run} is {state}"),
+            Some((run, None)) => format!("run {run} ended without success"),
+            None => "no run was submitted".into(),
+        };
+        let which = match late.len() {
+            1 => format!("the tick of \"{}\" at {first} has", id.1),
+            count => format!("{} ticks of \"{}\", from {first}, have", counted(count), id.1),
+        };
+        let message = format!("{which} not succeeded within {}: {how}", show_duration(deadline));
+        let job = Target::job(self.state.catalog[id.0].name.clone());
+        self.events.push(Event { run, ..Event::new(EventKind::ScheduleOverdue, job, message) });
+        cursor.judged = cursor.judged.max(due_by);
+        self.put_cursor(id, cursor);
+    }
+
+    pub(super) fn report_calendars(&mut self) {
+        for (name, has_ended) in self.state.almanac.news() {
+            if has_ended {
+                let message = format!("calendar {name} has run out: it has no periods left");
+                self.events.push(Event::new(
+                    EventKind::CalendarEnded,
+                    Target::calendar(name.clone()),
+                    message,
+                ));
+            }
+            self.decide(if has_ended {
+                Fact::Put(Record::RunOut(name))
+            } else {
+                Fact::Removed(RecordId::RunOut(name))
+            });
+        }
+        self.state.almanac.has_news = false;
     }
 }

@@ -32,6 +32,7 @@ pub(super) fn read(kind: Kind, field: Field, process: Process, scope: &Scope) ->
     let variables = process.env.map(Field::entries).unwrap_or_default();
     Some(Command {
         dir: scope
+            .sources
             .folder
             .join(process.dir.and_then(Field::string).unwrap_or_default())
             .components()
@@ -126,7 +127,7 @@ pub(super) fn secret(field: Field, scope: &Scope) -> Option<Secret> {
     fields.finish();
     let place = match (env, file) {
         (Some(env), None) => SecretPlace::Env(env.string()?.into()),
-        (None, Some(file)) => SecretPlace::File(scope.folder.join(file.string()?)),
+        (None, Some(file)) => SecretPlace::File(scope.sources.folder.join(file.string()?)),
         _ => return field.fail("a secret needs one of `env` and `file`", fix),
     };
     Some(Secret { place, prefix })

@@ -36,6 +36,11 @@ impl File {
         }
     }
 
+    /// So that one mistake doesn't bring warnings about what it left out.
+    pub(super) fn has_errors(&self) -> bool {
+        self.found.borrow().iter().any(|found| !found.warning)
+    }
+
     pub(super) fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut found = self.found.take();
         found.sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
@@ -115,7 +120,23 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Text, or one of TOML's own dates.
+    pub(super) fn date_text(self) -> Option<&'a str> {
+        match self.value() {
+            DeValue::Datetime(_) => self.file.text.get(self.value.span()),
+            _ => self.string_like("\"2030-01-31\""),
+        }
+    }
+
     pub(super) fn template(self) -> Option<Template> {
+        let template = self.template_with_steps()?;
+        if template.steps_read().next().is_some() {
+            return self.fail("only a step's `input` can use `steps`", "pass the value in the step's input");
+        }
+        Some(template)
+    }
+
+    pub(super) fn template_with_steps(self) -> Option<Template> {
         self.accept(Template::parse(self.scalar()?))
     }
 
@@ -178,6 +199,10 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub(super) fn has(self, key: &str) -> bool {
+        self.is_table() && self.entries().iter().any(|field| field.key == key)
+    }
+
     pub(super) fn entries(self) -> Vec<Self> {
         let table = self.value().as_table().or_else(|| self.expected("a table", "{ key = \"value\" }"));
         let entry = |(key, value): (&'a Spanned<std::borrow::Cow<'a, str>>, _)| Self {
@@ -216,7 +241,7 @@ pub(super) struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     pub(super) fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
-        self.known.push(key);
+        self.known.extend(Some(key).filter(|key| !self.known.contains(key)));
         self.entries.iter().find(|field| field.key == key).copied()
     }
 

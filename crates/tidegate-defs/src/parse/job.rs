@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::field::{Field, Fields};
 use super::limits::{self, Place};
-use super::{Scope, command, pin, request, schedule};
+use super::{Scope, command, pin, request, schedule, steps};
 use crate::job::read_cost;
 use crate::name::check_name;
 use crate::{Backoff, Job, Kind, Limits, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, Work};
 
-const KINDS: [Kind; 4] = [Kind::Command, Kind::Shell, Kind::Http, Kind::Worker];
+const KINDS: [Kind; 5] = [Kind::Command, Kind::Shell, Kind::Http, Kind::Worker, Kind::Steps];
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DEFAULT_BACKOFF: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(600) };
 
@@ -22,6 +22,7 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
     let work = found.and_then(|(kind, field)| match kind {
         Kind::Command | Kind::Shell => command::read(kind, field, process, scope).map(Work::Command),
         Kind::Http => request::read(field, call, scope).map(|request| Work::Http(Box::new(request))),
+        Kind::Steps => steps::read(field, scope).map(Work::Steps),
         Kind::Worker if field.boolean()? => Some(Work::Worker),
         Kind::Worker => {
             field.fail("`worker` can only be true", "remove it, and give `command`, `shell` or `http`")
@@ -29,7 +30,7 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
     });
     let fits = work.is_some();
     let kind = kind.unwrap_or(Kind::Worker);
-    let layer = limits::read(&mut fields, Place::Job);
+    let layer = limits::read(&mut fields, Place::Job, scope);
     let mut job = Job {
         name: owner.key.into(),
         kind,
@@ -46,6 +47,10 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
         schedules: Vec::new(),
         table: owner.to_table(),
     };
+    let callback = "run.callback_url";
+    if !job.terms.is_async && owner.file.text.contains(callback) && job.table.to_string().contains(callback) {
+        owner.report_key(Mistake::new("only an `async` job has a `run.callback_url`", "add async = true"));
+    }
     job.schedules = schedule::read(&mut fields, fits.then_some(&job), scope);
     pin::pin(&mut job, scope);
     fields.finish();
@@ -57,7 +62,7 @@ fn kind<'a>(owner: Field<'a>, fields: &mut Fields<'a>) -> Option<(Kind, Field<'a
     match given[..] {
         [] if !fields.has_one_like(&KINDS.map(Into::into)) => owner.report_key(Mistake::new(
             format!("job {} does not say what to do", owner.key),
-            "add one of command = [..], shell = \"..\", http = { url = \"..\" } or worker = true",
+            "add one of command = [..], shell = \"..\", http = { url = \"..\" }, worker = true or steps = [..]",
         )),
         [(first, _), (second, field), ..] => {
             field.report_key(Mistake::new(
@@ -81,19 +86,30 @@ fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Ter
             field.fail(format!("the job does not pass a gate {name:?}"), "name one of the job's `gates`")
         })
     });
-    let timeout = limits.timeout.unwrap_or(is_call.then_some(minute));
-    let usual_linger = if is_call { timeout.unwrap_or(minute) } else { Duration::ZERO };
+    let is_async = fields.read("async", |field| match field.boolean()? {
+        true if kind == Kind::Steps => {
+            field.fail("a job with steps can't be `async`", "set it on a step's job")
+        }
+        is_async => Some(is_async),
+    });
+    let is_async = is_async.unwrap_or(false);
+    let timeout =
+        limits.timeout.unwrap_or(if is_async { Some(1440 * minute) } else { is_call.then_some(minute) });
+    let usual_linger = match () {
+        () if is_async => minute,
+        () if is_call => timeout.unwrap_or(minute),
+        () => Duration::ZERO,
+    };
     let usual_lost_after = if is_process { 10 * minute } else { minute / 2 };
     Terms {
         gates,
         defer,
+        is_async,
         timeout,
         on_timeout: limits.on_timeout.unwrap_or_default(),
-        attempts: fields.read("attempts", |field| field.number(1..=u32::MAX)).unwrap_or(if is_process {
-            1
-        } else {
-            20
-        }),
+        attempts: fields
+            .read("attempts", |field| field.number(1..=u32::MAX))
+            .unwrap_or(if is_process || kind == Kind::Steps { 1 } else { 20 }),
         backoff: fields.read("backoff", backoff).unwrap_or(DEFAULT_BACKOFF),
         stop_grace: fields.read("stop_grace", Field::duration).unwrap_or(Duration::from_secs(10)),
         linger: fields.read("linger", Field::duration).unwrap_or(usual_linger),
@@ -103,7 +119,7 @@ fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Ter
     }
 }
 
-fn name(field: Field) -> Option<Name> {
+pub(super) fn name(field: Field) -> Option<Name> {
     let name = field.string()?;
     field.accept(check_name(name)).map(|()| name.into())
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::Scope;
 use super::field::{Field, Fields};
-use crate::{Breaker, Layer, Rate, ReopenAt, Setting};
+use crate::{Breaker, Layer, Rate, ReopenAt, Setting, Shift, Target};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MOST_SAMPLES: u32 = 10_000;
@@ -14,6 +15,7 @@ pub(super) enum Place {
     Route,
     Gate,
     Policy,
+    Shift,
 }
 
 type Reader = fn(Field) -> Option<Setting>;
@@ -38,9 +40,9 @@ const KEYS: [(&str, Reader); 17] = [
     ("notify_window", |field| field.duration_from(100 * MILLISECOND).map(Setting::NotifyWindow)),
 ];
 
-pub(super) fn read(fields: &mut Fields, place: Place) -> Layer {
+pub(super) fn read(fields: &mut Fields, place: Place, scope: &Scope) -> Layer {
     let mut keys = KEYS.to_vec();
-    if place != Place::Gate {
+    if !matches!(place, Place::Gate | Place::Shift) {
         keys.push(("timeout", |field| field.duration_or_never(MILLISECOND).map(Setting::Timeout)));
     }
     if matches!(place, Place::Job | Place::Policy) {
@@ -48,16 +50,40 @@ pub(super) fn read(fields: &mut Fields, place: Place) -> Layer {
     }
     let read = |(key, read): (_, Reader)| fields.get(key).and_then(|field| Some((field, read(field)?)));
     let (given, settings): (Vec<Field>, _) = keys.into_iter().filter_map(read).unzip();
-    let layer = Layer(settings);
+    let mut layer = Layer(settings);
     given.into_iter().for_each(|field| check(field, &layer, place));
+    let calendar = |field| scope.defined(field, Target::calendar);
+    if fields.get("blackout").is_some() {
+        layer.0.push(Setting::Blackout(fields.list("blackout", calendar)));
+    }
+    if place != Place::Shift && fields.get("shift").is_some() {
+        check_shifts(fields.get("shift"));
+        layer.0.push(Setting::Shift(fields.list("shift", |field| {
+            let mut fields = field.table()?;
+            let (during, layer) =
+                (fields.read("during", calendar), self::read(&mut fields, Place::Shift, scope));
+            fields.finish();
+            Some(Shift { during, layer })
+        })));
+    }
     layer
 }
 
-/// A policy's keys may go with those of the layer below, so little can be said of them alone.
+pub(super) fn check_shifts(list: Option<Field>) {
+    let shifts = list.map(Field::items).unwrap_or_default();
+    if let Some(hidden) = shifts.into_iter().skip_while(|shift| shift.has("during")).nth(1) {
+        hidden.warn(
+            "this shift is never used: the one before it is always on",
+            "put the one with no `during` last",
+        );
+    }
+}
+
+/// The keys of a policy or a shift may go with those of the layer below, so little can be said of them alone.
 fn check(field: Field, layer: &Layer, place: Place) {
     let (limits, key) = (layer.limits(), field.key);
     let needs = |other: &str| {
-        if place != Place::Policy {
+        if !matches!(place, Place::Policy | Place::Shift) {
             field.warn(
                 format!("`{key}` does nothing without `{other}`"),
                 format!("add `{other}`, or remove it"),

@@ -18,13 +18,13 @@ pub(super) fn pin(job: &mut Job, scope: &Scope) {
                 schedules.iter_mut().for_each(|each| pin_zone(each, zone))
             }
             ("schedule", schedule) => pin_zone(schedule, zone),
-            ("env", variables) => pin_each_secret(variables, scope.folder),
-            ("sign", secret) => pin_secret(secret, scope.folder),
+            ("env", variables) => pin_each_secret(variables, &scope.sources.folder),
+            ("sign", secret) => pin_secret(secret, &scope.sources.folder),
             ("http", Value::Table(request)) => {
                 for (key, value) in request.iter_mut() {
                     match key.as_str() {
-                        "url" | "sign" => pin_secret(value, scope.folder),
-                        "headers" => pin_each_secret(value, scope.folder),
+                        "url" | "sign" => pin_secret(value, &scope.sources.folder),
+                        "headers" => pin_each_secret(value, &scope.sources.folder),
                         _ => {}
                     }
                 }

@@ -125,7 +125,7 @@ fn body(field: Field, format: Format) -> Option<Body> {
         (DeValue::String(_), _) => field.template()?,
         (_, Format::Json) => {
             let mut template = Template::empty();
-            push_json(field, &mut template)?;
+            push_json(field, &mut template, Field::template)?;
             template
         }
         _ => return field.fail("only a JSON body can be written as a table", "write the body as text"),
@@ -134,7 +134,11 @@ fn body(field: Field, format: Format) -> Option<Body> {
 }
 
 /// Writes a TOML value as a JSON template. A string that is one hole keeps its value's type.
-fn push_json(field: Field, out: &mut Template) -> Option<()> {
+pub(super) fn push_json<'a>(
+    field: Field<'a>,
+    out: &mut Template,
+    read: fn(Field<'a>) -> Option<Template>,
+) -> Option<()> {
     match field.value() {
         DeValue::Table(_) | DeValue::Array(_) => {
             let (members, brackets) =
@@ -145,12 +149,12 @@ fn push_json(field: Field, out: &mut Template) -> Option<()> {
                 if field.is_table() {
                     out.push_literal(&format!("\"{}\":", escape_json(member.key)));
                 }
-                push_json(member, out)?;
+                push_json(member, out, read)?;
             }
             out.push_literal(&brackets[1..]);
         }
         DeValue::String(_) => {
-            let template = field.template()?;
+            let template = read(field)?;
             let quote = if template.is_one_hole() { "" } else { "\"" };
             out.push_literal(quote);
             out.append(template, escape_json);

@@ -16,7 +16,7 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) -> Option<Route> {
     let is_layer = fields.read("layer", Field::boolean).unwrap_or(false);
     let proxy = if is_layer { None } else { Some(proxy(&mut fields)) };
-    let (gates, layer) = (job::gates(&mut fields, scope), limits::read(&mut fields, Place::Route));
+    let (gates, layer) = (job::gates(&mut fields, scope), limits::read(&mut fields, Place::Route, scope));
     let fallback = fields.read("fallback", fallback);
     fields.finish();
     let proxy = proxy.map_or(Some(None), |proxy| proxy.map(Some))?;

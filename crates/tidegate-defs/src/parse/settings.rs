@@ -20,6 +20,9 @@ pub(super) fn read(top: &mut Fields, definitions: &mut Definitions, seen: &mut S
     if let Some(field) = take("max_waiting") {
         settings.max_waiting = limits::count(field).flatten();
     }
+    if let Some(field) = take("starvation_after") {
+        settings.starvation_after = super::placement::starvation_after(field).flatten();
+    }
     if let Some(found) = take("retention").and_then(retention) {
         settings.retention = found;
     }

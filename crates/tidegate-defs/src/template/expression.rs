@@ -9,7 +9,8 @@ use minijinja::{Environment, UndefinedBehavior};
 use super::{Context, FillError};
 use crate::{MAX_JSON_BYTES, Mistake, json, nearest};
 
-const RUN_FIELDS: [&str; 5] = ["run.id", "run.job", "run.key", "run.attempt", "run.scheduled_at"];
+const RUN_FIELDS: [&str; 6] =
+    ["run.id", "run.job", "run.key", "run.attempt", "run.scheduled_at", "run.callback_url"];
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -71,26 +72,39 @@ impl Expression {
         self.variables.iter().any(|variable| variable.starts_with("run"))
     }
 
+    pub(super) fn steps_read(&self) -> Vec<Option<&str>> {
+        if self.compiled.is_none() && self.source.starts_with("steps") {
+            let first = steps(&self.source).and_then(|mut steps| steps.next());
+            return vec![first.map(|name| unquoted(name).unwrap_or(name))];
+        }
+        let paths = self.variables.iter().filter(|variable| variable.starts_with("steps"));
+        paths.map(|path| path.split('.').nth(1)).collect()
+    }
+
     pub(super) fn evaluate<'a>(&self, context: &Context<'a>) -> Result<Value<'a>, FillError> {
-        let input = context.input.as_str();
         let Some(compiled) = &self.compiled else {
-            let found = find(input, &self.source).ok_or_else(|| FillError::Missing(self.source.clone()))?;
+            let found = find(context, &self.source).ok_or_else(|| FillError::Missing(self.source.clone()))?;
             return Ok(Value(found.into()));
         };
-        let is_number = |path: &&String| find(input, path).is_none_or(|value| !value.starts_with(['"', '[']));
+        let is_number =
+            |path: &&String| find(context, path).is_none_or(|value| !value.starts_with(['"', '[']));
         if let Some(factor) = self.factors.iter().find(|path| !is_number(path)) {
             return Err(FillError::unfit(factor, "is multiplied, but is not a number"));
         }
-        let reads_input = self.variables.iter().any(|variable| variable.starts_with("input"));
+        let if_read = |root, text| match self.variables.iter().any(|variable| variable.starts_with(root)) {
+            true => to_jinja(text),
+            false => ().into(),
+        };
         let run = minijinja::context! {
             id => context.id,
             job => context.job,
             key => context.key,
             attempt => context.attempt,
             scheduled_at => context.scheduled_at.to_string(),
+            callback_url => context.callback_url,
         };
-        let scope =
-            minijinja::context! { run, input => if reads_input { to_jinja(input) } else { ().into() } };
+        let (input, steps) = (if_read("input", context.input.as_str()), if_read("steps", context.steps));
+        let scope = minijinja::context! { run, input, steps };
         let result = compiled.eval(scope);
         let mut text = String::new();
         if result.as_ref().is_ok_and(|value| write_json(value, &mut text).is_some()) {
@@ -99,7 +113,7 @@ impl Expression {
             return Err(FillError::unfit(&self.source, format!("is over {MAX_JSON_BYTES} bytes long")));
         }
         let absent =
-            self.variables.iter().find(|path| path.starts_with("input") && find(input, path).is_none());
+            self.variables.iter().find(|path| self::steps(path).is_some() && find(context, path).is_none());
         Err(match (absent, result) {
             (Some(path), _) => FillError::Missing(path.clone()),
             (None, Ok(_)) => FillError::Missing(self.source.clone()),
@@ -113,7 +127,10 @@ impl Expression {
 
 fn check_variable(variable: &str) -> Result<(), Mistake> {
     let root = variable.split('.').next().unwrap_or_default();
-    if root == "input" || RUN_FIELDS.contains(&variable) || JINJA.globals().any(|(name, _)| name == root) {
+    if ["input", "steps"].contains(&root)
+        || RUN_FIELDS.contains(&variable)
+        || JINJA.globals().any(|(name, _)| name == root)
+    {
         return Ok(());
     }
     let guess = if root == "run" { nearest(variable, RUN_FIELDS) } else { nearest(root, ["input", "run"]) };
@@ -127,9 +144,9 @@ fn check_variable(variable: &str) -> Result<(), Mistake> {
     Err(Mistake::new(format!("a template has no `{variable}`"), fix))
 }
 
-/// Splits what follows `input` at its dots and brackets.
+/// Splits what follows `input` or `steps` at its dots and brackets.
 fn steps(path: &str) -> Option<impl Iterator<Item = &str>> {
-    let rest = path.strip_prefix("input")?;
+    let rest = path.strip_prefix("input").or(path.strip_prefix("steps"))?;
     Some(rest.split(['.', '[', ']']).filter(|step| !step.is_empty())).filter(|_| {
         rest.split('[').skip(1).all(|index| index.starts_with(|first: char| !first.is_alphabetic()))
     })
@@ -146,8 +163,9 @@ fn is_plain_step(step: &str) -> bool {
     }
 }
 
-fn find<'a>(input: &'a str, path: &str) -> Option<&'a str> {
-    steps(path)?.try_fold(input, |value, step| match json::fields(value) {
+fn find<'a>(context: &Context<'a>, path: &str) -> Option<&'a str> {
+    let root = if path.starts_with("steps") { context.steps } else { context.input.as_str() };
+    steps(path)?.try_fold(root, |value, step| match json::fields(value) {
         Some(fields) => Some(fields.get(unquoted(step).unwrap_or(step))?.get()),
         None => Some(json::items(value)?.get(step.parse::<usize>().ok()?)?.get()),
     })

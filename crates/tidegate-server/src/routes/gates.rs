@@ -78,7 +78,7 @@ async fn show(handle: &Handle, target: Target) -> Answer<Changed> {
         TargetKind::Route => Changed::Route(handle.route(&target.name).await?.into()),
         TargetKind::Source => Changed::Source(handle.source(&target.name).await?),
         TargetKind::Node => Changed::Node(handle.node(&target.name).await?),
-        TargetKind::Gate => Changed::Gate(handle.gate(target).await?.into()),
+        _ => Changed::Gate(handle.gate(target).await?.into()),
     }))
 }
 

@@ -173,7 +173,7 @@ impl Checker {
     ) -> Result<(), Violation> {
         self.note_breakers(fact, now.steady.0);
         match fact {
-            Fact::Submitted { run, ticket, payload } if payload.user == "schedule" => {
+            Fact::Submitted { run, ticket, payload } if ticket.user == "schedule" => {
                 self.tick(*run, &ticket.job, payload, now)?
             }
             Fact::Updated { run, progress, ending: Some(ending) } => {

@@ -274,7 +274,8 @@ fn ask(turn: &mut Turn, request: Request, fetched: &mut Fetched, sabotage: Optio
                             .and_then(|(key, value)| Some((key.into(), Policy::read_value(value)?)))
                     };
                     let policy = Policy::default().patched(&keys.lines().filter_map(read).collect());
-                    turn.set_policy(&name, policy.expect("the keys are valid"), user);
+                    turn.set_policy(&name, policy.expect("the keys are valid"), user)
+                        .expect("it names no calendar");
                 }
                 let changed = if gate.is_policy {
                     turn.attach(&name, &target, user)

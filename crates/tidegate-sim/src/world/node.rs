@@ -64,6 +64,7 @@ impl Node {
         let capacity = Capacity {
             node: NodeId(ID_STEP + index as u64),
             name: format!("n{index}").into(),
+            labels: vec![if index == 0 { "big" } else { "small" }.into()],
             slots,
             command_slots,
             runs_commands: true,
@@ -170,7 +171,7 @@ impl Shared {
             let runs = runs.iter().map(|run| {
                 format!(
                     "{run}: {:?}",
-                    state.live(*run).map(|live| (due(live.state), live.ticket, live.attempt))
+                    state.live(*run).map(|live| (due(live.state), live.ticket, live.attempt, live.steps))
                 )
             });
             let gates = gates.iter().map(|gate| {

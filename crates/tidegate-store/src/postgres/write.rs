@@ -112,7 +112,7 @@ fn submit<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
         .integers(runs, |(.., payload)| payload.scheduled_at.0)
         .texts(runs, |(_, ticket, _)| ticket.job.as_str())
         .texts(runs, |(_, ticket, _)| ticket.key.as_str())
-        .texts(runs, |(.., payload)| payload.user.as_str())
+        .texts(runs, |(_, ticket, _)| ticket.user.as_str())
         .texts(identified, |(.., payload)| payload.idempotency_key.as_deref())
         .texts(runs, |(.., payload)| payload.input.as_str());
     statements.push((

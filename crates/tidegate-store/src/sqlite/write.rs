@@ -74,7 +74,7 @@ fn submit(connection: &Connection, batch: &Batch) -> Result<()> {
             ticket.progress.not_before.0,
             batch.head.now.wall.0,
             payload.scheduled_at.0,
-            payload.user.as_str(),
+            ticket.user.as_str(),
             payload.idempotency_key.as_deref(),
             payload.input.as_str(),
         ])?;

@@ -9,6 +9,9 @@ use tidegate_defs::{Change, Diagnostic, SourceFile, Sources, Time};
 #[serde(deny_unknown_fields)]
 pub struct Apply {
     pub files: Vec<SourceFile>,
+    /// The files that calendars name, each under the path that its `ics` key has.
+    #[serde(default)]
+    pub attachments: Vec<SourceFile>,
     /// Where commands run and relative paths start. By default, the node's working directory.
     pub folder: Option<String>,
     /// Removes whatever the files don't define.
@@ -20,8 +23,14 @@ pub struct Apply {
 }
 
 impl From<Sources> for Apply {
-    fn from(Sources { files, folder }: Sources) -> Self {
-        Self { files, folder: Some(folder.to_string_lossy().into()), prune: false, dry_run: false }
+    fn from(Sources { files, attachments, folder }: Sources) -> Self {
+        Self {
+            files,
+            attachments,
+            folder: Some(folder.to_string_lossy().into()),
+            prune: false,
+            dry_run: false,
+        }
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Run {
     pub priority: u8,
     pub cost: u32,
     pub input: Json,
-    /// Of the last attempt.
+    /// Of the last attempt. For a run with steps, each step's state, run and output, by name.
     pub output: Option<Json>,
     /// Of the last attempt, if it did not succeed.
     pub error: Option<String>,
@@ -38,6 +38,8 @@ pub struct Run {
     /// Who submitted it.
     pub user: String,
     pub idempotency_key: Option<String>,
+    /// The run that it is a step of.
+    pub parent: Option<RunId>,
     pub submitted_at: Time,
     /// When it was first due. For a tick, the tick's time.
     pub scheduled_at: Time,
@@ -103,7 +105,7 @@ pub struct RunPage {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Why {
     pub state: RunState,
-    /// Empty for a run that is running or finished.
+    /// Empty for a run that is finished, or is running and has no steps.
     pub reasons: Vec<Reason>,
 }
 

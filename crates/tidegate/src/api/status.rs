@@ -14,6 +14,8 @@ pub struct Status {
     pub gates: Vec<GateView>,
     pub routes: Vec<RouteView>,
     pub sources: Vec<SourceView>,
+    pub calendars: Vec<super::CalendarView>,
+    pub assignments: Vec<super::AssignmentView>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,9 +68,11 @@ pub struct JobView {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ScheduleView {
+    /// For one that was made through the API.
+    pub name: Option<String>,
     /// The expression and its zone.
     pub schedule: String,
-    /// In the past while a tick waits for a pause or an earlier run to end.
+    /// In the past while a tick waits for a pause, a blackout or an earlier run to end.
     pub next: Option<Time>,
     /// Ticks that made no run.
     pub skipped: u64,
@@ -84,6 +88,8 @@ pub struct GateView {
     /// False while it is `blocked`, or a deferral keeps it closed.
     pub enabled_by_guard: bool,
     pub paused: Option<Pause>,
+    /// Present during a blackout.
+    pub blackout_until: Option<Time>,
     pub closed_until: Option<Time>,
     pub blocked: Option<Blocked>,
     /// How many of its keys have an open breaker.
@@ -134,7 +140,7 @@ pub struct SourceView {
 pub struct Limit {
     pub key: String,
     pub value: String,
-    /// Where the value was set: `definitions`, `policy/NAME` or `limit`.
+    /// Where the value was set: `definitions`, `shift`, `shift/CALENDAR`, `policy/NAME` or `limit`.
     pub origin: String,
     /// Who set a `limit`, and when it ends.
     pub by: Option<String>,

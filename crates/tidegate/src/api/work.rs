@@ -54,6 +54,8 @@ pub enum WorkState {
     Retry,
     Failed,
     Deferred,
+    /// For an `async` job: handed over, to be ended by its callback.
+    Awaiting,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -80,6 +82,9 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub key: Option<Name>,
+    /// For an `async` job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callback_url: Option<String>,
     pub input: Json,
 }
 

@@ -20,12 +20,13 @@ const FORGET_AFTER: Duration = Duration::from_secs(3600);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Presence {
     pub(crate) capacity: Capacity,
-    pub(crate) labels: Vec<Name>,
+
     pub(crate) started_at: Time,
     pub(crate) draining: bool,
     /// Its turns are going through.
     pub(crate) responsive: bool,
     pub(crate) polled: Vec<Name>,
+    pub(crate) asked: Vec<Name>,
     pub(crate) traffic: Vec<(Target, Traffic)>,
     pub(crate) warning: Option<String>,
 }
@@ -74,7 +75,11 @@ impl Roster {
             .filter_map(|seen| seen.presence.as_ref());
         let working = others.filter(|presence| presence.responsive && !presence.draining);
         working
-            .map(|presence| Peer { capacity: presence.capacity.clone(), polled: presence.polled.clone() })
+            .map(|presence| Peer {
+                capacity: presence.capacity.clone(),
+                polled: presence.polled.clone(),
+                asked: presence.asked.clone(),
+            })
             .collect()
     }
 }

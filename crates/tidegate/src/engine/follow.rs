@@ -101,7 +101,7 @@ impl Engine {
         if let Some(state) = &self.state
             && self.duties.showed_life.is_none_or(|at| at.elapsed() >= SHOW_LIFE_EVERY)
         {
-            self.published.show_life(state.polled_jobs());
+            self.published.show_life(state.polled_jobs(), state.asked_jobs());
             self.duties.showed_life = Some(Instant::now());
         }
     }

@@ -8,6 +8,7 @@ use tidegate_core::{ENDLESS_LEASE, PollId, Report, Start, State, Token, Urgency,
 use tidegate_store::Material;
 
 use crate::api::Assignment;
+use crate::execute::Callbacks;
 use crate::inbox::WorkCall;
 
 struct Open {
@@ -18,6 +19,7 @@ struct Open {
 
 #[derive(Default)]
 pub(super) struct Polls {
+    callbacks: Callbacks,
     open: HashMap<PollId, Open>,
     deadlines: BTreeSet<(Instant, PollId)>,
     /// A stop ends a wait only the first time, or a worker would spin while its attempt winds down.
@@ -25,6 +27,10 @@ pub(super) struct Polls {
 }
 
 impl Polls {
+    pub(super) fn new(callbacks: Callbacks) -> Self {
+        Self { callbacks, ..Self::default() }
+    }
+
     pub(super) fn open(&mut self, mut call: Box<WorkCall>, state: &State) {
         let lease = state.shortest_lease(&call.jobs, &call.holding).unwrap_or(ENDLESS_LEASE);
         call.answer.lease_ms = lease.as_millis() as u64;
@@ -69,6 +75,7 @@ impl Polls {
                 job: job.name.clone(),
                 attempt: token.attempt,
                 key: Some(key).filter(|key| !key.is_empty()),
+                callback_url: self.callbacks.url(&job, token),
                 input,
             });
         }

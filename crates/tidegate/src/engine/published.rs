@@ -64,9 +64,9 @@ impl Published {
         change(&mut self.presence.write().0);
     }
 
-    pub(super) fn show_life(&self, polled: Vec<Name>) {
+    pub(super) fn show_life(&self, polled: Vec<Name>, asked: Vec<Name>) {
         let mut presence = self.presence.write();
-        (presence.0.polled, presence.1) = (polled, Some(Instant::now()));
+        (presence.0.polled, presence.0.asked, presence.1) = (polled, asked, Some(Instant::now()));
     }
 
     pub(crate) fn roster(&self) -> Arc<Roster> {

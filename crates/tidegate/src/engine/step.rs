@@ -33,7 +33,7 @@ impl Engine {
         if self.outage.is_none() {
             self.published.desk.confer(state, self.clock.now());
         }
-        let events_after = state.unfed_after();
+        let (events_after, openings) = (state.unfed_after(), state.unopened());
         let has_duties = self.duties.has_mail
             || self.duties.has_silent
             || self.duties.must_declare
@@ -49,11 +49,12 @@ impl Engine {
         }
         let (writes, began) = (self.next_writes(), Instant::now());
         let mail = if std::mem::take(&mut self.duties.has_mail) { self.store.mail() } else { Ok(Vec::new()) };
-        let (mail, (fetched, has_failed_over)) =
-            match mail.and_then(|mail| Ok((self.begin(&needs(&writes, &mail, events_after))?, mail))) {
-                Ok((begun, mail)) => (mail, begun),
-                Err(error) => return self.begin_outage(&error, writes),
-            };
+        let (mail, (fetched, has_failed_over)) = match mail.and_then(|mail| {
+            Ok((self.begin(&Needs { openings, ..needs(&writes, &mail, events_after) })?, mail))
+        }) {
+            Ok((begun, mail)) => (mail, begun),
+            Err(error) => return self.begin_outage(&error, writes),
+        };
         self.duties.has_mail = !mail.is_empty();
         let mut state = self.state.take().expect("a turn has begun");
         self.published.desk.confer(&mut state, self.clock.now());
@@ -120,6 +121,8 @@ impl Engine {
             let results =
                 turn.act(act.action, &act.runs, &act.only, std::mem::take(&mut fetched.finished), &act.user);
             owed.answers.push(Answer::Act(results, act.reply));
+        } else {
+            turn.open_graphs(std::mem::take(&mut fetched.openings));
         }
         // Starts that never ran are given back first, or declaring would count them as lost.
         let writes: Vec<Write> = writes.collect();
@@ -217,7 +220,7 @@ fn needs(writes: &[Write], mail: &[Mail], events_after: Option<u64>) -> Needs {
         |Mail { submission, .. }: &Mail| Some((submission.job.clone(), submission.idempotency_key.clone()?));
     let (identities, mail) =
         (mail.iter().filter_map(identity).collect(), mail.iter().map(|each| each.id).collect());
-    let mut needs = Needs { identities, mail, events_after, finished: Vec::new() };
+    let mut needs = Needs { identities, mail, events_after, ..Needs::default() };
     for write in writes {
         match write {
             Write::Submit(submit) => {

@@ -21,7 +21,7 @@ use crate::cluster::ENDED;
 use crate::keeper::{self, Exit, Notice, Orders};
 
 pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report {
-    let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), Secrets::default());
+    let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), task.secrets());
     let orders = tokio::select! {
         orders = orders(task, command, tools, &mut secrets) => orders,
         report = &mut interruption => Err(report),
@@ -64,6 +64,7 @@ async fn orders(
     let mut env: Vec<(String, String)> = inherited.filter(|(name, _)| is_inherited(name)).collect();
     env.push(("TIDEGATE_RUN_ID".into(), task.token.run.to_string()));
     env.push(("TIDEGATE_ATTEMPT".into(), task.token.attempt.to_string()));
+    env.extend(task.callback_url.clone().map(|url| ("TIDEGATE_CALLBACK_URL".into(), url)));
     for (name, value) in &command.env {
         let value = match value {
             Text::Template(template) => fill(template)?,

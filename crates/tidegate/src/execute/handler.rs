@@ -22,6 +22,9 @@ pub struct Attempt {
     /// Empty if the run has none.
     pub key: Key,
     pub scheduled_at: Time,
+    /// For an `async` job, where the remote system is to send its result. Its last part is the
+    /// token for [`Handle::call_back`](crate::Handle::call_back). `Ok` then means handed over.
+    pub callback_url: Option<String>,
     stop: Signal,
 }
 
@@ -91,6 +94,7 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
         number: task.token.attempt,
         key: task.key.clone(),
         scheduled_at: task.material.scheduled_at,
+        callback_url: task.callback_url.clone(),
         stop: task.stop.clone(),
     };
     let mut work = tools.handlers[&task.job.name](attempt, &task.material.input);

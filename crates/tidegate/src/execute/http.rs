@@ -20,6 +20,8 @@ use super::{Task, Tools};
 
 /// Leaves room for the status beside the body.
 const MAX_BODY_BYTES: usize = MAX_JSON_BYTES - 64;
+/// An `async` job's timeout is for the work, and far too long for the call that starts it.
+const LONGEST_HAND_OVER: Duration = Duration::from_secs(60);
 const QUOTED_CHARS: usize = 300;
 
 #[derive(Serialize)]
@@ -29,7 +31,15 @@ struct Output {
 }
 
 pub(super) async fn run(task: &Task, request: &Request, tools: &Tools) -> Report {
-    let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), Secrets::default());
+    let interruption = async {
+        tokio::select! {
+            report = task.interruption(tools) => report,
+            () = tokio::time::sleep(LONGEST_HAND_OVER), if task.job.terms.is_async => {
+                task.report(Verdict::Retry).saying("the hand-over had no answer within a minute")
+            }
+        }
+    };
+    let (mut interruption, mut secrets) = (std::pin::pin!(interruption), task.secrets());
     let call = tokio::select! {
         built = build(task, request, tools, &mut secrets) => built,
         report = &mut interruption => Err(report),
@@ -86,6 +96,10 @@ async fn build(
     let id = format!("{}-{}", tools.identity, task.token.run);
     let mut headers = HeaderMap::new();
     headers.insert("idempotency-key", id.parse().expect("an id is plain text"));
+    if let Some(url) = &task.callback_url {
+        let url = url.parse().map_err(|_| unready("the node's public URL has a control character".into()))?;
+        headers.insert("tidegate-callback-url", url);
+    }
     headers.extend(body.as_ref().map(|_| (CONTENT_TYPE, request.content_type.clone())));
     for (name, value) in &request.headers {
         let mut value = match value {

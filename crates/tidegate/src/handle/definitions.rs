@@ -15,14 +15,17 @@ impl Handle {
 
     /// Takes effect at once. With any mistake in the files, nothing changes.
     pub async fn apply(&self, apply: impl Into<Apply>) -> Result<Applied, Error> {
-        let Apply { files, folder, prune, dry_run } = apply.into();
+        let Apply { files, attachments, folder, prune, dry_run } = apply.into();
         if files.is_empty() {
             return Err(Error::invalid("there are no files to apply"));
         }
         let folder =
             std::path::absolute(folder.filter(|folder| !folder.is_empty()).as_deref().unwrap_or("."));
-        let sources =
-            Sources { files, folder: folder.map_err(|error| Error::invalid(format!("folder: {error}")))? };
+        let sources = Sources {
+            files,
+            attachments,
+            folder: folder.map_err(|error| Error::invalid(format!("folder: {error}")))?,
+        };
         self.catch_up().await;
         loop {
             let current = self.shared.published.definitions();

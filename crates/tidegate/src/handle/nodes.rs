@@ -75,7 +75,7 @@ fn view(state: &State, presence: &Presence, silence: Option<Duration>) -> NodeVi
     let capacity = &presence.capacity;
     NodeView {
         name: capacity.name.to_string(),
-        labels: presence.labels.iter().map(ToString::to_string).collect(),
+        labels: presence.capacity.labels.iter().map(ToString::to_string).collect(),
         started_at: presence.started_at,
         slots: capacity.slots,
         slots_in_use: state.slots_in_use(capacity.node),

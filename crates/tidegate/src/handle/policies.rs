@@ -47,7 +47,7 @@ impl Handle {
         let owned = Name::from(name);
         let written = self.change(move |turn, user| {
             let base = turn.state().policy(&owned).ok().filter(|_| keeps_others).cloned().unwrap_or_default();
-            turn.set_policy(&owned, base.patched(&keys).map_err(invalid)?, user);
+            turn.set_policy(&owned, base.patched(&keys).map_err(invalid)?, user)?;
             Ok(true)
         });
         written.await?;

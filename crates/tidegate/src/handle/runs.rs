@@ -128,7 +128,8 @@ pub(super) fn error_and_warning(
 
 fn view(row: RunRow, input: Json, mut ended: Vec<AttemptRow>, live: Option<Live>) -> Run {
     let (state, in_flight) = standing(&row, live.as_ref());
-    let output = ended.last_mut().and_then(|last| last.output.take());
+    let steps = live.as_ref().and_then(|live| live.steps.clone()).filter(|_| in_flight.is_some());
+    let output = steps.or(ended.last_mut().and_then(|last| last.output.take()));
     let (error, warning) = error_and_warning(row.message, state);
     let ended = ended.into_iter().map(|attempt| AttemptView {
         number: attempt.number,
@@ -161,6 +162,7 @@ fn view(row: RunRow, input: Json, mut ended: Vec<AttemptRow>, live: Option<Live>
         error,
         warning,
         user: row.user.into(),
+        parent: row.idempotency_key.as_deref().and_then(tidegate_core::parent_of),
         idempotency_key: row.idempotency_key.map(Into::into),
         submitted_at: row.submitted_at,
         scheduled_at: row.scheduled_at,

@@ -6,14 +6,16 @@ use tidegate_store::Total;
 
 use super::Handle;
 use crate::Error;
-use crate::api::{GateView, JobView, RouteView, SourceView, Status};
+use crate::api::{GateView, JobView, RouteView, ScheduleView, SourceView, Status};
 use crate::views::Views;
 
 impl Handle {
     pub async fn status(&self) -> Result<Status, Error> {
         let nodes = self.nodes().await?;
-        let (gates, routes, sources) =
-            self.view(|views| Ok((views.gates(), views.routes(), views.sources()))).await?;
+        let all = |views: &Views| {
+            Ok((views.gates(), views.routes(), views.sources(), views.calendars(), views.assignments()))
+        };
+        let (gates, routes, sources, calendars, assignments) = self.view(all).await?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
             definitions_version: self.shared.published.definitions().version,
@@ -22,6 +24,8 @@ impl Handle {
             gates,
             routes,
             sources,
+            calendars,
+            assignments,
         })
     }
 
@@ -39,6 +43,15 @@ impl Handle {
         add_totals(&mut job, self.query(move |reader| reader.totals(Some(&same))).await?);
         let [job] = job;
         Ok(job)
+    }
+
+    /// One that was made through the API.
+    pub async fn schedule(&self, job: &str, name: &str) -> Result<ScheduleView, Error> {
+        let [job, name] = [job, name].map(Name::from);
+        self.view(move |views| {
+            views.schedules(&job, Some(&name)).pop().ok_or(Refusal::NoSuchSchedule { job, name })
+        })
+        .await
     }
 
     /// The shared gates, by name.

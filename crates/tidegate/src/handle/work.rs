@@ -29,6 +29,7 @@ impl Handle {
         let report = |WorkResult { token, state, output, error, retry_after }| {
             let verdict = match state {
                 WorkState::Succeeded => Verdict::Succeeded,
+                WorkState::Awaiting => Verdict::Awaiting,
                 WorkState::Retry => Verdict::Retry,
                 WorkState::Failed => Verdict::Failed,
                 WorkState::Deferred => Verdict::Deferred(retry_after.map(|span: crate::api::Span| span.0)),

@@ -1,0 +1,143 @@
+//! Jobs with steps.
+
+use serde_json::{Value, json};
+
+use crate::support::{Server, has, outcomes, until};
+
+const GRAPH: &str = r#"
+[job.w]
+worker = true
+lost_after = "1h"
+[job.all]
+steps = [
+  { name = "last", job = "w", after = ["second", "undo"], when = "always", input = "last {{ steps.second.state }}" },
+  { name = "first", job = "w" },
+  { name = "second", job = "w", after = "first", input = { from = "{{ steps.first.output.n }}", day = "{{ input.day }}" } },
+  { name = "undo", job = "w", after = "second", when = "failed", input = "undo" },
+]
+"#;
+
+/// Takes the next step, and gives its input and token.
+fn take(server: &Server) -> (Value, Value) {
+    let taken = server.work(json!({"jobs": ["w"], "wait": "20s"}))["attempts"][0].clone();
+    (taken["input"].clone(), taken["token"].clone())
+}
+
+fn end(server: &Server, token: &Value, state: &str, output: Value) {
+    server.work(json!({"results": [{"token": token, "state": state, "output": output, "error": (state == "failed").then_some("broken")}]}));
+}
+
+fn step(server: &Server, state: &str, output: Value) -> Value {
+    let (input, token) = take(server);
+    end(server, &token, state, output);
+    input
+}
+
+fn states(run: &Value) -> String {
+    ["first", "second", "undo", "last"].map(|name| run["output"][name]["state"].as_str().unwrap()).join(" ")
+}
+
+#[test]
+fn steps_branch_pass_outputs_survive_a_restart_and_resume_at_the_failed_one() {
+    let mut server = Server::start(GRAPH);
+    has(server.cli_error(&["submit", "all", "{}"]), "input.day is missing");
+    let run = server.submit("all", json!({"day": 31}));
+    assert_eq!(step(&server, "succeeded", json!({"n": 12345678901234567890u64})), json!({"day": 31}));
+    server.crash_and_restart();
+    let input = json!({"from": 12345678901234567890u64, "day": 31});
+    assert_eq!(step(&server, "failed", Value::Null), input);
+    assert_eq!([(); 2].map(|()| step(&server, "succeeded", Value::Null)), ["undo", "last failed"]);
+    let failed = server.finished(run);
+    assert_eq!(
+        (&failed["error"], states(&failed)),
+        (&json!("step second failed: broken"), "succeeded failed succeeded succeeded".into())
+    );
+    let second = failed["output"]["second"]["run"].as_u64().unwrap();
+    assert_eq!(server.run(second)["parent"], run);
+
+    server.cli(&["replay", "1"]);
+    assert_eq!([(); 2].map(|()| step(&server, "succeeded", Value::Null)), [input, json!("last succeeded")]);
+    assert_eq!(states(&server.await_state(run, "succeeded")), "succeeded succeeded skipped succeeded");
+    assert_eq!(outcomes(&server.run(second)), ["failed", "succeeded"]);
+}
+
+#[test]
+fn a_step_that_was_replayed_by_itself_is_not_run_again() {
+    let server = Server::start(GRAPH);
+    let run = server.submit("all", json!({"day": 1}));
+    ["failed", "succeeded"].iter().for_each(|state| _ = step(&server, state, Value::Null));
+    assert_eq!(states(&server.finished(run)), "failed skipped skipped succeeded");
+    server.cli(&["replay", "2"]);
+    step(&server, "succeeded", json!({"n": 2}));
+    server.cli(&["replay", "1"]);
+    assert_eq!(take(&server).0, json!({"from": 2, "day": 1}));
+}
+
+#[test]
+fn hold_release_and_cancel_reach_the_steps_of_steps() {
+    let server = Server::start(&format!("{GRAPH}[job.outer]\nsteps = {{ job = 'all' }}"));
+    server.submit("outer", json!({"day": 1}));
+    until("the step", || (server.count("w", "waiting") == 1).then_some(()));
+    server.cli(&["hold", "1"]);
+    assert!((1..=3).all(|run| server.run(run)["state"] == "held"));
+    server.cli(&["release", "1"]);
+    let (_, token) = take(&server);
+    server.cli(&["hold", "1"]);
+    end(&server, &token, "succeeded", json!({"n": 1}));
+    assert_eq!(states(&server.run(2)), "succeeded pending pending pending");
+    server.cli(&["release", "1"]);
+    let (_, token) = take(&server);
+    server.cli(&["cancel", "1"]);
+    assert_eq!(server.work(json!({"holding": [token]}))["stop"], json!([token]));
+    assert_eq!(server.run(1)["state"], "running");
+    end(&server, &token, "retry", Value::Null);
+    assert!([1, 2, 4].iter().all(|run| server.finished(*run)["state"] == "cancelled"));
+    assert_eq!(states(&server.run(2)), "succeeded cancelled pending pending");
+}
+
+#[test]
+fn a_parent_holds_its_gates_but_no_slot_and_keeps_the_steps_it_was_submitted_with() {
+    let jobs = "[job.old]\nshell = 'while [ ! -e go ]; do sleep 0.02; done'\n[job.new]\nshell = 'true'\n[job.all]\nconcurrency = 1\n";
+    let mut server = Server::start_with(&format!("{jobs}steps = [{{ job = 'old' }}]"), &["--slots", "1"]);
+    let runs = [(); 2].map(|()| server.submit("all", json!({})));
+    until("the step", || (server.count("old", "running") == 1).then_some(()));
+    has(server.why(runs[1]), "job all is full");
+    server.write("tidegate.toml", format!("{jobs}steps = [{{ job = 'new' }}]"));
+    server.cli(&["apply", "tidegate.toml"]);
+    server.cli(&["pause", "job/all"]);
+    server.write("go", "");
+    server.finished(runs[0]);
+    server.crash_and_restart();
+    let later = server.submit("all", json!({}));
+    server.cli(&["resume", "job/all"]);
+    assert_eq!(server.finished(runs[1])["output"]["old"]["state"], "succeeded");
+    assert_eq!(server.finished(later)["output"]["new"]["state"], "succeeded");
+}
+
+#[test]
+fn a_stop_ends_a_run_between_steps_and_a_timeout_cancels_them() {
+    let server = Server::start(&format!(
+        "{GRAPH}[job.brief]\ntimeout = '200ms'\nsteps = {{ job = 'idle' }}\n[job.idle]\nworker = true"
+    ));
+    let run = server.submit("all", json!({"day": 1}));
+    let (_, token) = take(&server);
+    server.post("/v1/jobs/all/stop", json!({"wait": "0s"}));
+    end(&server, &token, "succeeded", json!({"n": 3}));
+    assert_eq!(outcomes(&server.await_state(run, "waiting")), ["interrupted"]);
+    server.cli(&["resume", "job/all"]);
+    assert_eq!(take(&server).0["from"], 3);
+
+    let ended = server.finished(server.submit("brief", json!({})));
+    assert_eq!(
+        (outcomes(&ended), &ended["output"]["idle"]["state"]),
+        (vec!["timed_out"], &json!("cancelled"))
+    );
+}
+
+#[test]
+fn a_step_whose_input_cannot_be_filled_fails_by_name() {
+    let server = Server::start(GRAPH);
+    let run = server.submit("all", json!({"day": 1}));
+    assert_eq!([(); 3].map(|()| step(&server, "succeeded", json!({})))[1], "undo");
+    has(&server.finished(run)["error"], "step second failed: steps.first.output.n is missing");
+}

@@ -1,0 +1,47 @@
+//! The runs with steps that are in flight.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tidegate_defs::Steps;
+
+use super::State;
+use crate::collections::Table;
+use crate::{Graph, RunId};
+
+/// Each costs the store a few queries.
+const OPENED_PER_TURN: usize = 200;
+
+#[derive(Debug, Default)]
+pub(crate) struct Graphs {
+    pub(crate) open: Table<RunId, Arc<Graph>>,
+    /// Started, and waiting for their inputs to be read from the store.
+    pub(crate) unopened: BTreeSet<RunId>,
+    /// By the runs of steps that are in flight.
+    pub(crate) parents: Table<RunId, RunId>,
+}
+
+impl State {
+    /// The runs that the next turn needs an `Opening` for.
+    pub fn unopened(&self) -> Vec<RunId> {
+        self.graphs.unopened.iter().copied().take(OPENED_PER_TURN).collect()
+    }
+
+    pub(super) fn set_graph(&mut self, run: RunId, graph: Option<&Arc<Graph>>) {
+        let Graphs { open, unopened, parents } = &mut self.graphs;
+        unopened.remove(&run);
+        open.remove(&run).iter().flat_map(|old| old.in_flight()).for_each(|step| _ = parents.remove(&step));
+        if let Some(graph) = graph {
+            graph.in_flight().for_each(|step| _ = parents.get_or_insert_with(step, || run));
+            open.get_or_insert_with(run, || graph.clone());
+        }
+    }
+
+    /// Those that its job had when the run was submitted.
+    pub(crate) fn steps_of(&self, run: RunId) -> Steps {
+        let job = &self.catalog[self.tickets.get(run).expect("a parent has a ticket").job];
+        let kept = job.plans.range(run..).next().map(|(_, steps)| steps);
+        let steps = kept.or_else(|| job.definition.as_ref()?.steps());
+        steps.expect("steps are kept for as long as they have runs").clone()
+    }
+}

@@ -1,0 +1,117 @@
+//! Why no node takes a run.
+
+use tidegate_defs::{Name, Time};
+
+use super::{Reason, ReasonCode};
+use crate::State;
+use crate::check::Block;
+use crate::peers::Abilities;
+use crate::state::{Packed, Status};
+
+impl State {
+    /// `block` is this node's obstacle.
+    pub(super) fn explain_places(&self, block: Block, ticket: &Packed) -> Vec<Reason> {
+        let job = &self.catalog[ticket.job];
+        let work = job.definition.as_ref().map(|job| &job.work);
+        let elsewhere =
+            self.host.peers.iter().filter_map(|peer| Some((peer, self.obstacle(peer, ticket, work?)?)));
+        let nodes: Vec<_> = std::iter::once((&self.host.own, block)).chain(elsewhere).collect();
+        let mut reasons: Vec<Reason> =
+            nodes.iter().flat_map(|(node, block)| self.explain_node(node, *block, ticket)).collect();
+        reasons.dedup();
+        if !reasons.is_empty() {
+            return reasons;
+        }
+        let (name, matching) = (&job.name, self.matching(ticket));
+        let of_job =
+            |code, message| vec![Reason { code, subject: format!("job/{name}"), message, until: None }];
+        let is_unassigned = nodes.iter().any(|(_, block)| *block == Block::Unassigned);
+        if is_unassigned && matching.is_exclusive {
+            let explain = |at: &usize| {
+                let nodes = self.placement.assignments[*at].definition.nodes.join(" or ");
+                self.of_assignment(*at, format!("is exclusive, and no node that runs job {name} is {nodes}"))
+            };
+            return matching.usable.iter().map(explain).collect();
+        } else if is_unassigned {
+            let message =
+                format!("every node that runs job {name} is kept for assignments that don't match it");
+            return of_job(ReasonCode::Assignment, message);
+        }
+        of_job(
+            ReasonCode::NoWorker,
+            match job.count(Status::Running) {
+                0 => format!("no worker or node is asking for job {name}"),
+                running => {
+                    format!("the workers of job {name} are busy: {running} running, and none asks for more")
+                }
+            },
+        )
+    }
+
+    /// Empty for a node that doesn't run it at all.
+    fn explain_node(&self, node: &Abilities, block: Block, ticket: &Packed) -> Vec<Reason> {
+        let (capacity, load) = (&node.capacity, self.load_of(node.capacity.node));
+        let name = &capacity.name;
+        let (code, state) = match block {
+            Block::Draining => (ReasonCode::Draining, "is shutting down".into()),
+            Block::CutOff => (ReasonCode::CutOff, "has lost contact with the store".into()),
+            Block::NodePaused if let Some(pause) = &self.catalog[node.gate].pause => {
+                (ReasonCode::Paused, format!("was paused by {}", pause.by))
+            }
+            Block::Slots => {
+                (ReasonCode::Slots, format!("is full: {} of {} slots in use", load.slots, capacity.slots))
+            }
+            Block::CommandSlots => (
+                ReasonCode::CommandSlots,
+                format!("is full: {} of {} command slots in use", load.commands, capacity.command_slots),
+            ),
+            Block::AssignmentFull(_) => {
+                let here = self.matching(ticket).usable.iter().filter_map(|at| Some((*at, node.slots[*at]?)));
+                let explain =
+                    |(at, slots)| match (slots, self.placement.in_use(capacity.node, Some(at), false)) {
+                        (0, _) => self.until_next_shift(at, "has no slots in this shift".into()),
+                        (_, in_use) => self.of_assignment(
+                            at,
+                            format!("is full on node {name}: {in_use} of {slots} slots in use"),
+                        ),
+                    };
+                return here.map(explain).collect();
+            }
+            _ => return Vec::new(),
+        };
+        vec![Reason {
+            code,
+            subject: format!("node/{name}"),
+            message: format!("node {name} {state}"),
+            until: None,
+        }]
+    }
+
+    pub(super) fn explain_awaiting(&self, at: usize) -> Reason {
+        let assigned = &self.placement.assignments[at];
+        let reason = match assigned.awaiting_limit().unwrap_or_default() {
+            0 => self.until_next_shift(at, "lets no run await a callback in this shift".into()),
+            limit => self.of_assignment(
+                at,
+                format!("is full: {} of {limit} runs await a callback", assigned.awaiting),
+            ),
+        };
+        Reason { code: ReasonCode::Awaiting, ..reason }
+    }
+
+    fn of_assignment(&self, at: usize, state: String) -> Reason {
+        let name: &Name = &self.placement.assignments[at].name;
+        let (subject, message) = (format!("assignment/{name}"), format!("assignment {name} {state}"));
+        Reason { code: ReasonCode::Assignment, subject, message, until: None }
+    }
+
+    fn until_next_shift(&self, at: usize, state: String) -> Reason {
+        Reason { until: self.next_shift(at), ..self.of_assignment(at, state) }
+    }
+
+    pub(crate) fn next_shift(&self, at: usize) -> Option<Time> {
+        self.almanac.next_change(
+            self.placement.assignments[at].definition.shifts.iter().flat_map(|shift| &shift.during),
+        )
+    }
+}
