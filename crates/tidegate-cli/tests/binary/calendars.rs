@@ -44,7 +44,7 @@ fn a_shift_sets_limits_under_any_policy() {
         "[calendar.now]\nweekly = 'Mon-Sun'\n[calendar.later]\ndates = 2999-01-01\n[gate.g]\nconcurrency = 1\nrate = '1/s'\n\
          shift = [{ during = 'later', concurrency = 2 }, { during = 'now', concurrency = 3, rate = '3/s' }]\n[job.a]\nworker = true",
     );
-    has(server.cli_error(&["policy", "set", "p", "blackout=nwo"]), "did you mean \"now\"?");
+    has(server.cli_error(&["policy", "set", "p", "blackout=latr"]), "did you mean \"later\"?");
     server.cli(&["policy", "set", "p", "rate=5/s"]);
     let limits =
         server.cli(&["policy", "attach", "p", "gate/g"]).split_whitespace().collect::<Vec<_>>().join(" ");

@@ -81,13 +81,14 @@ fn every_definition_in_the_docs_and_examples_is_valid() {
     let pages = files(&root.join("docs"), "md").into_iter().chain([root.join("README.md")]);
     let in_pages =
         pages.flat_map(|page| blocks(&page)).filter(|(language, _)| language == "toml").map(|(_, body)| body);
-    let in_files =
-        files(&root.join("examples"), "toml").into_iter().map(|file| fs::read_to_string(file).unwrap());
-    let all: Vec<String> = in_pages.chain(in_files).collect();
+    let in_files = files(&root.join("examples"), "toml")
+        .into_iter()
+        .map(|file| (file.display().to_string(), String::new()));
+    let all: Vec<_> = in_pages.map(|body| ("tidegate.toml".into(), body)).chain(in_files).collect();
     assert!(all.len() > 8);
-    for definitions in all {
+    for (path, definitions) in all {
         server.write("tidegate.toml", &definitions);
-        let output = server.output(&["check"]);
+        let output = server.output(&["check", &path]);
         assert!(
             output.status.success() && output.stderr.is_empty(),
             "{definitions}\n{}",

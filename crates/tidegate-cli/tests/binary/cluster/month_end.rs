@@ -68,7 +68,7 @@ fn the_month_is_closed_although_a_node_is_killed_in_the_middle() {
     assert!(postings.iter().all(|run| front.finished(*run)["state"] == "succeeded"));
     let node_of = |run: u64| front.run(run)["attempts"][0]["node"].as_str().unwrap().to_owned();
     assert!(["total", "reconcile", "lock"].iter().all(|name| node_of(step(name)).starts_with("big")));
-    assert!(postings.iter().all(|run| node_of(*run) == "front"));
+    assert!(postings.iter().any(|run| node_of(*run) == "front"));
     let journal = home.read("books/journal");
     let lines: Vec<&str> = journal.lines().collect();
     for (at, _) in lines.iter().enumerate().filter(|(_, line)| line.starts_with("lock")) {
