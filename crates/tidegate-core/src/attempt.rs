@@ -60,6 +60,14 @@ pub struct Grant {
     pub terms: Arc<Terms>,
 }
 
+impl Grant {
+    /// The gates that it keeps even if its job loses them. A run with steps does no work of its
+    /// own, and a gate that has moved to one of its steps would deadlock it.
+    pub(crate) fn own_gates(&self) -> &[Name] {
+        if self.is_graph { &[] } else { &self.terms.gates }
+    }
+}
+
 /// How an attempt is told to stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {

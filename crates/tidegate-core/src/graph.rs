@@ -19,6 +19,8 @@ const ERROR_CHARS: usize = 150;
 pub struct Graph {
     pub(crate) input: String,
     pub(crate) scheduled_at: Time,
+    /// When it was last released from a hold. Its timeout counts from there.
+    pub(crate) released: Option<crate::Steady>,
     /// In the order of the job's steps.
     pub(crate) steps: Vec<Standing>,
 }

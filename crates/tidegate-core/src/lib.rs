@@ -63,5 +63,5 @@ pub use turn::{
     Accepted, Action, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared,
     Start, Submission, Turn,
 };
-pub use view::{AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan};
+pub use view::{AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan, ScheduleUse};
 pub use why::{Reason, ReasonCode};

@@ -55,6 +55,10 @@ impl Abilities {
         }
     }
 
+    pub(crate) fn has_slots_for(&self, work: &Work) -> bool {
+        self.capacity.slots > 0 && (self.capacity.command_slots > 0 || !matches!(work, Work::Command(_)))
+    }
+
     fn runs(&self, job: JobId, work: &Work) -> bool {
         match work {
             Work::Command(_) => self.capacity.runs_commands,
@@ -115,9 +119,8 @@ impl State {
         let (job, entry) = (ticket.job, &self.catalog[ticket.job]);
         let Some(work) = entry.definition.as_ref().map(|job| &job.work) else { return false };
         let would_take = |node: &Abilities| {
-            let slots = if matches!(work, Work::Command(_)) { node.capacity.command_slots } else { 1 };
             node.runs(job, work)
-                && slots.min(node.capacity.slots) > 0
+                && node.has_slots_for(work)
                 && self.catalog[node.gate].pause.is_none()
                 && self.is_open_to(node, ticket)
         };

@@ -55,7 +55,7 @@ impl State {
         let unless_slots = |block: Block| {
             if block.is_want_of_slots() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        let can_start = node.capacity.slots > 0
+        let can_start = node.has_slots_for(work)
             && self.obstacle(node, ticket, work).is_none_or(Block::is_want_of_slots)
             && self.check(run, ticket, unless_slots).is_continue();
         can_start.then_some(slot)

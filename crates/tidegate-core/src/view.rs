@@ -10,7 +10,7 @@ use tidegate_defs::{
 };
 
 use crate::state::{Packed, Status};
-use crate::{Cause, Cursor, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Timing, Token};
+use crate::{Cause, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Timing, Token};
 
 /// How many tickets one call looks at, so that a search delays no turn for long.
 const MAX_SCANNED: usize = 100_000;
@@ -58,6 +58,15 @@ pub struct Live {
     pub attempt: Option<InFlight>,
     /// How far its steps have come.
     pub steps: Option<Json>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ScheduleUse<'a> {
+    pub schedule: &'a Arc<Schedule>,
+    /// It was made through the API.
+    pub is_named: bool,
+    pub next: Option<Time>,
+    pub skipped: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -213,11 +222,13 @@ impl State {
         (job.definition.is_some() || counts.unfinished() > 0).then_some(counts)
     }
 
-    /// With whether each was made through the API.
-    pub fn schedules(&self, job: &str) -> impl Iterator<Item = (&Arc<Schedule>, &Cursor, bool)> {
+    pub fn schedules(&self, job: &str) -> impl Iterator<Item = ScheduleUse<'_>> {
         let planned =
             self.catalog.find_job(job).into_iter().flat_map(|job| self.catalog[job].schedules.values());
-        planned.filter_map(|each| Some((each.schedule()?, each.cursor.as_ref()?, each.named.is_some())))
+        planned.filter_map(|each| {
+            let (schedule, skipped) = (each.schedule()?, each.cursor.as_ref()?.skipped);
+            Some(ScheduleUse { schedule, is_named: each.named.is_some(), next: each.next, skipped })
+        })
     }
 
     /// A calendar's present period, or else its next.

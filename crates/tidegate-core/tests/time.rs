@@ -39,9 +39,13 @@ impl Domain {
             ticks: Vec::new(),
             running: Vec::new(),
         };
-        let checked = Definitions::parse(&Sources::text(format!("[job.a]\nworker = true\n{keys}"))).unwrap();
-        domain.turn(|turn| turn.define(checked.definitions, &"user".into()));
+        domain.redefine(keys);
         domain
+    }
+
+    fn redefine(&mut self, keys: &str) {
+        let checked = Definitions::parse(&Sources::text(format!("[job.a]\nworker = true\n{keys}"))).unwrap();
+        self.turn(|turn| turn.define(checked.definitions, &"user".into()));
     }
 
     fn turn(&mut self, inputs: impl FnOnce(&mut Turn)) -> Decided {
@@ -111,7 +115,7 @@ fn missed_ticks_follow_one_policy_for_downtime_a_pause_and_a_clock_step() {
                 minutes,
                 "{missed}"
             );
-            assert_eq!(domain.state.schedules("a").next().unwrap().1.skipped, skipped);
+            assert_eq!(domain.state.schedules("a").next().unwrap().skipped, skipped);
         }
     }
 }
@@ -254,4 +258,34 @@ fn a_deadline_is_reported_once_for_each_tick_that_misses_it() {
         );
     }
     assert_eq!(overdue, ["", "run 2 ended without success", "run 3 is running", ""]);
+}
+
+#[test]
+fn a_change_to_a_schedule_or_its_calendar_finds_no_ticks_in_the_past() {
+    let at = |minute: u8| format!("{{ at = '2030-01-01 00:0{minute}', overlap = 'allow' }}");
+    let except = |day| {
+        format!(
+            "schedule = {{ cron = '* * * * *', except = 'c', deadline = '1s' }}\n[calendar.c]\ndates = {day}"
+        )
+    };
+    for (before, after, ticks) in [
+        (format!("schedule = [{}, {}]", at(1), at(2)), format!("schedule = [{}]", at(2)), 2),
+        (except("2030-01-01"), except("2030-01-02"), 0),
+    ] {
+        let mut domain = Domain::new("2030-01-01T00:00:30Z", &before);
+        domain.live(180 * SECOND);
+        domain.redefine(&after);
+        assert_eq!((domain.ticks.len(), domain.state.last_event()), (ticks, 2), "{after}");
+    }
+}
+
+#[test]
+fn a_tick_that_is_no_longer_in_its_schedule_still_misses_its_deadline() {
+    let keys = |minute| format!("schedule = {{ at = '2030-01-01 00:0{minute}', deadline = '1m' }}");
+    let mut domain = Domain::new("2030-01-01T00:00:30Z", &keys(1));
+    domain.live(40 * SECOND);
+    domain.redefine(&keys(9));
+    domain.skip(60 * SECOND);
+    assert_eq!(domain.turn(|_| {}).events[0].kind, "schedule.overdue");
+    assert!(domain.state.next_turn(domain.now).unwrap() > 60 * SECOND);
 }

@@ -1,6 +1,6 @@
 //! Sets of periods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,18 +106,28 @@ impl Calendar {
 
     /// The earliest of its periods that is not over at `time`. Others may overlap it.
     pub(crate) fn first_ending_after(&self, time: Time) -> Option<Period> {
-        let fixed = self.fixed.get(self.fixed.partition_point(|period| period.end <= time)).copied();
-        self.series.iter().filter_map(|series| series.first_ending_after(time)).chain(fixed).min()
+        (0..=self.series.len()).filter_map(|part| self.first_of(part, time)).min()
+    }
+
+    /// Of one series, or after the last of those, of the fixed periods.
+    fn first_of(&self, part: usize, time: Time) -> Option<Period> {
+        match self.series.get(part) {
+            Some(series) => series.first_ending_after(time),
+            None => self.fixed.get(self.fixed.partition_point(|period| period.end <= time)).copied(),
+        }
     }
 
     /// The period that is on at `time`, or else the next. `None` once the calendar has run out.
     pub fn period_from(&self, time: Time) -> Option<Period> {
-        let mut period = self.first_ending_after(time)?;
+        let next_of = |part, time| Some((self.first_of(part, time)?, part));
+        let mut next: BTreeSet<_> = (0..=self.series.len()).filter_map(|part| next_of(part, time)).collect();
+        let (mut period, _) = *next.first()?;
         for _ in 0..MAX_JOINED {
-            match self.first_ending_after(period.end) {
-                Some(next) if next.start <= period.end => period.end = next.end,
-                _ => break,
-            }
+            let Some((joined, part)) = next.pop_first().filter(|(next, _)| next.start <= period.end) else {
+                break;
+            };
+            period.end = period.end.max(joined.end);
+            next.extend(next_of(part, period.end));
         }
         Some(period)
     }

@@ -1,10 +1,13 @@
 //! When an RFC 5545 recurrence rule fires in a zone.
 //!
-//! The rrule crate finds matching readings, on a clock that never changes. `zone` places them.
+//! The rrule crate finds its days, `clock` the times on them, and `zone` places those.
+
+mod clock;
 
 use std::fmt;
 
 use chrono::{Datelike, TimeZone as _, Timelike};
+use clock::Clock;
 use jiff::civil::{DateTime, date};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span};
@@ -16,6 +19,8 @@ use crate::{Mistake, Moment, Time};
 const MAX_RULE_BYTES: usize = 2000;
 /// The last occurrence is found by walking to it.
 const MAX_COUNT: usize = 100_000;
+/// A rule whose interval keeps missing its times is searched this far.
+const PATIENCE: u32 = 200_000;
 const DAY: i64 = 86_400;
 
 /// Where intervals count from when nothing else says: a Monday, and the first of a year.
@@ -24,7 +29,11 @@ pub(crate) const ANCHOR: DateTime = date(2001, 1, 1).at(0, 0, 0, 0);
 #[derive(Debug, Clone)]
 pub struct Recurrence {
     text: String,
+    /// Gives midnights, if there is a `clock`.
     rule: RRule,
+    /// Absent under BYSETPOS, which picks among days and times together.
+    clock: Option<Clock>,
+    follows_wall_clock: bool,
     start: DateTime,
     zone: TimeZone,
     /// The last time that it may fire.
@@ -61,22 +70,42 @@ impl Recurrence {
             return Err(mistake(&"COUNT needs a start to count from"));
         }
         let start = start.map_or(ANCHOR, |start| start.reading(&zone));
-        let endless: Vec<&str> = text
-            .split(';')
-            .filter(|part| !part.starts_with("COUNT=") && !part.starts_with("UNTIL="))
-            .collect();
-        let rule: RRule<Unvalidated> = endless.join(";").parse().map_err(|error| mistake(&error))?;
-        let first = to_chrono(start).ok_or_else(|| mistake(&"its start is out of range"))?;
-        let rule = rule.validate(first).map_err(|error| mistake(&error))?;
-        if rule.get_interval() == 0 {
-            return Err(mistake(&"INTERVAL must be at least 1"));
-        }
+        let validated = |text: &str, start| {
+            let rule: RRule<Unvalidated> = text.parse().map_err(|error| mistake(&error))?;
+            let first = to_chrono(start).ok_or_else(|| mistake(&"its start is out of range"))?;
+            rule.validate(first).map_err(|error| mistake(&error))
+        };
+        let parts =
+            || text.split(';').filter(|part| !part.starts_with("COUNT=") && !part.starts_with("UNTIL="));
+        let whole = validated(&parts().collect::<Vec<_>>().join(";"), start)?;
+        let unit = match whole.get_freq() {
+            _ if whole.get_interval() == 0 => return Err(mistake(&"INTERVAL must be at least 1")),
+            Frequency::Hourly => Some(3600),
+            Frequency::Minutely => Some(60),
+            Frequency::Secondly => Some(1),
+            _ => None,
+        };
+        let (rule, clock) = match (value("BYSETPOS="), unit) {
+            (Some(_), Some(_)) => return Err(mistake(&"BYSETPOS is for rules that are daily or slower")),
+            (Some(_), None) => (whole, None),
+            (None, _) => {
+                let is_of_days =
+                    |part: &&str| !Clock::is_its_part(part) && (unit.is_none() || part.starts_with("BY"));
+                let daily = if value("BYYEARDAY=").is_some() { "FREQ=YEARLY" } else { "FREQ=DAILY" };
+                let days: Vec<&str> =
+                    unit.map(|_| daily).into_iter().chain(parts().filter(is_of_days)).collect();
+                let clock = Clock::new(&text, start, unit.map(|unit| (unit, whole.get_interval().into())));
+                let clock = clock.ok_or_else(|| mistake(&"an hour, minute or second is out of range"))?;
+                (validated(&days.join(";"), start.start_of_day())?, Some(clock))
+            }
+        };
         let until = match value("UNTIL=").map(str::parse).transpose()? {
             Some(day @ Moment::Day(_)) => Time(day.end(&zone).0 - 1),
             Some(moment) => moment.start(&zone),
             None => Time::NEVER,
         };
-        let mut recurrence = Self { text: text.clone(), rule, start, zone, until };
+        let mut recurrence =
+            Self { text: text.clone(), rule, clock, follows_wall_clock: unit.is_some(), start, zone, until };
         if let Some(count) = value("COUNT=") {
             let count = count.parse().ok().filter(|count| (1..=MAX_COUNT).contains(count));
             let count = count.ok_or_else(|| mistake(&format_args!("COUNT must be from 1 to {MAX_COUNT}")))?;
@@ -91,23 +120,45 @@ impl Recurrence {
         if time >= self.until {
             return None;
         }
-        let follows_wall_clock =
-            matches!(self.rule.get_freq(), Frequency::Hourly | Frequency::Minutely | Frequency::Secondly);
         // Spares a walk through every clock change before the start.
         let time = time.max(Time(place(&self.zone, self.start)?.0 - 1));
-        let first_from = |from: DateTime| self.readings(self.skip_to(from)?).find(|reading| *reading >= from);
-        tick_after(&self.zone, time, follows_wall_clock, first_from).filter(|tick| *tick <= self.until)
+        let first_from = |from: DateTime| self.readings(from.max(self.start)).next();
+        tick_after(&self.zone, time, self.follows_wall_clock, first_from).filter(|tick| *tick <= self.until)
     }
 
-    fn readings(&self, start: DateTime) -> impl Iterator<Item = DateTime> + use<> {
-        let set = to_chrono(start).map(|start| RRuleSet::new(start).rrule(self.rule.clone()).limit());
-        set.map(|set| set.into_iter()).into_iter().flatten().map_while(from_chrono)
+    /// Those at or after `from`.
+    fn readings(&self, mut from: DateTime) -> impl Iterator<Item = DateTime> {
+        let set = self
+            .skip_to(from)
+            .and_then(to_chrono)
+            .map(|start| RRuleSet::new(start).rrule(self.rule.clone()).limit());
+        let mut found =
+            set.map(|set| set.into_iter()).into_iter().flatten().map_while(from_chrono).peekable();
+        std::iter::from_fn(move || {
+            let Some(clock) = &self.clock else { return found.find(|reading| *reading >= from) };
+            let mut patience = PATIENCE;
+            while patience > 0 {
+                let day = *found.peek()?;
+                match (day.date() >= from.date())
+                    .then(|| clock.first_from(from.max(day), &mut patience))
+                    .flatten()
+                {
+                    Some(reading) => {
+                        from = reading.checked_add(SignedDuration::from_secs(1)).ok()?;
+                        return Some(reading);
+                    }
+                    None => drop(found.next()),
+                }
+            }
+            None
+        })
     }
 
     /// A later start that gives the same readings from `from` on, so that an old rule costs no
     /// more than a new one. It is a whole number of intervals on, at the start of a period.
     fn skip_to(&self, from: DateTime) -> Option<DateTime> {
-        let (start, interval) = (self.start, i64::from(self.rule.get_interval()));
+        let start = if self.clock.is_some() { self.start.start_of_day() } else { self.start };
+        let interval = i64::from(self.rule.get_interval());
         let by_months = |period: jiff::civil::Date, months: i64| {
             let passed =
                 i64::from(from.year() - period.year()) * 12 + i64::from(from.month() - period.month());
@@ -119,7 +170,7 @@ impl Recurrence {
                 from.duration_since(period).as_secs().max(0) / (seconds * interval) * seconds * interval;
             period.checked_add(SignedDuration::from_secs(whole)).ok()
         };
-        let at = |minute| start.date().at(start.hour(), minute, 0, 0);
+
         let moved = match self.rule.get_freq() {
             Frequency::Yearly => by_months(start.date().first_of_year(), 12),
             Frequency::Monthly => by_months(start.date().first_of_month(), 1),
@@ -128,10 +179,7 @@ impl Recurrence {
                 let days = (start.weekday().to_monday_zero_offset() - first).rem_euclid(7);
                 by_seconds(start.date().checked_sub(Span::new().days(days)).ok()?.into(), 7 * DAY)
             }
-            Frequency::Daily => by_seconds(start.start_of_day(), DAY),
-            Frequency::Hourly => by_seconds(at(0), 3600),
-            Frequency::Minutely => by_seconds(at(start.minute()), 60),
-            Frequency::Secondly => by_seconds(start, 1),
+            _ => by_seconds(start.start_of_day(), DAY),
         };
         Some(moved?.max(start))
     }
@@ -151,6 +199,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fast_rules_keep_every_day_that_they_name() {
+        for (text, after, next) in [
+            (
+                "FREQ=MINUTELY;INTERVAL=15;BYDAY=MO,TU,WE,TH,FR;BYHOUR=9,10",
+                "2027-01-08T10:45Z",
+                Some("2027-01-11T09:00Z"),
+            ),
+            ("FREQ=MINUTELY;BYMONTHDAY=1;BYHOUR=9", "2027-01-08T00:00Z", Some("2027-02-01T09:00Z")),
+            ("FREQ=SECONDLY;BYDAY=MO;BYHOUR=9;BYMINUTE=5", "2027-01-08T00:00Z", Some("2027-01-11T09:05Z")),
+            ("FREQ=HOURLY;BYYEARDAY=-1;BYHOUR=23", "2027-01-08T00:00Z", Some("2027-12-31T23:00Z")),
+            ("FREQ=SECONDLY;INTERVAL=2;BYSECOND=1", "2027-01-08T00:00Z", None),
+        ] {
+            let rule = Recurrence::parse(text, None, TimeZone::UTC).unwrap();
+            assert_eq!(rule.after(after.parse().unwrap()), next.map(|next| next.parse().unwrap()), "{text}");
+        }
+    }
+
+    #[test]
     fn skipping_ahead_gives_what_walking_does() {
         let rules = [
             "FREQ=YEARLY;INTERVAL=3;BYWEEKNO=1,53;BYDAY=MO,SU",
@@ -166,8 +232,11 @@ mod tests {
         ];
         for text in rules {
             let rule = Recurrence::parse(text, "2020-01-31 09:30:15".parse().ok(), TimeZone::UTC).unwrap();
+            let first = to_chrono(rule.start).unwrap();
+            let whole = RRuleSet::new(first)
+                .rrule(text.parse::<RRule<Unvalidated>>().unwrap().validate(first).unwrap());
             let walked: Vec<Time> =
-                rule.readings(rule.start).take(60).map(|each| place(&rule.zone, each).unwrap()).collect();
+                whole.into_iter().take(60).map(|each| Time(each.timestamp_micros())).collect();
             let skipped: Vec<Time> =
                 std::iter::successors(rule.after(Time::ZERO), |tick| rule.after(*tick)).take(60).collect();
             assert_eq!((walked.len(), &skipped), (60, &walked), "{text}");

@@ -1,7 +1,7 @@
 //! Jobs, gates, routes and sources as callers see them.
 
 use hashbrown::HashMap;
-use tidegate_core::{GateUse, Origin, Refusal, State, Traffic};
+use tidegate_core::{GateUse, Origin, Refusal, ScheduleUse, State, Traffic};
 use tidegate_defs::{Name, Target};
 
 use crate::api::{
@@ -42,13 +42,13 @@ impl<'a> Views<'a> {
 
     /// All of a job's, or the one that has this name.
     pub(crate) fn schedules(&self, job: &Name, only: Option<&Name>) -> Vec<ScheduleView> {
-        let calendars = &self.state.definitions().definitions.calendars;
-        let chosen = self.state.schedules(job).filter(|(each, ..)| only.is_none_or(|name| each.id == name));
-        let views = chosen.map(|(schedule, cursor, is_named)| ScheduleView {
+        let chosen =
+            self.state.schedules(job).filter(|each| only.is_none_or(|name| each.schedule.id == name));
+        let views = chosen.map(|ScheduleUse { schedule, is_named, next, skipped }| ScheduleView {
             name: is_named.then(|| schedule.id.to_string()),
             schedule: if is_named { schedule.times.to_string() } else { schedule.id.to_string() },
-            next: schedule.after(cursor.through, calendars),
-            skipped: cursor.skipped,
+            next,
+            skipped,
         });
         views.collect()
     }

@@ -105,6 +105,19 @@ fn a_retry_hands_over_again_and_a_cancel_lingers() {
 }
 
 #[test]
+fn a_workers_error_does_not_show_the_token() {
+    let server = Server::start("[job.a]\nasync = true\nworker = true");
+    let run = server.submit("a", json!({}));
+    let taken = &server.work(json!({"jobs": ["a"]}))["attempts"][0];
+    let url = &taken["callback_url"];
+    server.work(
+        json!({"results": [{"token": taken["token"], "state": "retry", "error": url, "output": [url]}]}),
+    );
+    assert!(!server.run(run).to_string().contains(taken["token"].as_str().unwrap()));
+    has(&server.run(run)["error"], "/v1/callbacks/[secret]");
+}
+
+#[test]
 fn calls_and_workers_are_given_the_url() {
     let backend = Backend::start(|_| Reply::Status(202));
     let definitions = format!(

@@ -108,7 +108,7 @@ fn shifts_set_slots_and_how_many_may_await() {
     let definitions = "[job.a]\nshell = 'true'\nasync = true\n[job.b]\nshell = 'true'
         [calendar.now]\nweekly = 'daily'\n[calendar.later]\ndates = '2999-01-01'
         [assignment.a]\nmatch = { jobs = 'a' }\nshift = [{ during = 'later', awaiting = 9 }, { during = 'now', slots = 1, awaiting = 2 }]
-        [assignment.b]\nmatch = { jobs = 'b' }\nshift = { during = 'later', slots = 5 }";
+        [assignment.b]\nmatch = { jobs = ['a', 'b'] }\nshift = { during = 'later', slots = 5 }";
     let server = Server::start(definitions);
     let runs = ["a", "a", "a", "b"].map(|job| server.submit(job, json!({})));
     server.await_state(runs[1], "awaiting");

@@ -141,3 +141,44 @@ fn a_step_whose_input_cannot_be_filled_fails_by_name() {
     assert_eq!([(); 3].map(|()| step(&server, "succeeded", json!({})))[1], "undo");
     has(&server.finished(run)["error"], "step second failed: steps.first.output.n is missing");
 }
+
+#[test]
+fn a_gate_can_move_from_a_running_parent_to_its_step() {
+    let definitions = |parent, step| {
+        format!(
+            "[gate.g]\nconcurrency = 1\n[job.w]\nworker = true\n{step}\n[job.all]\nsteps = {{ job = 'w' }}\n{parent}"
+        )
+    };
+    let server = Server::start(&definitions("gates = 'g'", ""));
+    let run = server.submit("all", json!({}));
+    server.write("tidegate.toml", definitions("", "gates = 'g'"));
+    server.cli(&["apply", "tidegate.toml"]);
+    step(&server, "succeeded", Value::Null);
+    server.await_state(run, "succeeded");
+}
+
+#[test]
+fn a_replay_is_not_held_up_by_the_failed_run_of_an_ordered_step_that_it_does_anew() {
+    let server = Server::start(
+        "[job.a]\nshell = 'test -e fixed'\n[job.b]\nshell = 'test -e fixed'\nordered = true\n\
+         [job.all]\nsteps = [{ job = 'a' }, { job = 'b', after = 'a', when = 'always' }]",
+    );
+    assert_eq!(server.finished(server.submit("all", json!({})))["state"], "failed");
+    server.write("fixed", "");
+    server.cli(&["replay", "1"]);
+    server.await_state(1, "succeeded");
+}
+
+#[test]
+fn time_on_hold_does_not_count_against_a_timeout() {
+    let mut server =
+        Server::start("[job.w]\nworker = true\n[job.all]\nsteps = { job = 'w' }\ntimeout = '3s'");
+    let run = server.submit("all", json!({}));
+    until("the step", || (server.count("w", "waiting") == 1).then_some(()));
+    server.cli(&["hold", "1"]);
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    server.cli(&["release", "1"]);
+    server.crash_and_restart();
+    step(&server, "succeeded", Value::Null);
+    assert_eq!(outcomes(&server.finished(run)), ["succeeded"]);
+}

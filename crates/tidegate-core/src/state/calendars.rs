@@ -60,11 +60,16 @@ impl Almanac {
 }
 
 impl State {
-    pub(super) fn read_calendars(&mut self) {
+    /// If they are the same calendars as before, only those whose period has passed are asked.
+    pub(super) fn read_calendars(&mut self, are_the_same: bool) {
         let (now, almanac) = (self.now.wall, &mut self.almanac);
-        let calendars = self.definitions.definitions.calendars.iter();
-        almanac.periods =
-            calendars.map(|(name, calendar)| (name.clone(), calendar.period_from(now))).collect();
+        let known =
+            |name| almanac.periods.get(name).filter(|_| are_the_same && now >= almanac.valid.start).copied();
+        let periods = self.definitions.definitions.calendars.iter().map(|(name, calendar)| {
+            let current = known(name).filter(|period| period.is_none_or(|period| now < period.end));
+            (name.clone(), current.unwrap_or_else(|| calendar.period_from(now)))
+        });
+        almanac.periods = periods.collect();
         almanac.valid.start = now;
         almanac.valid.end = almanac.next_change(almanac.periods.keys()).unwrap_or(Time::NEVER);
         almanac.has_news = true;
@@ -84,7 +89,7 @@ impl State {
                 .collect()
         };
         let before = standing(&self.almanac);
-        self.read_calendars();
+        self.read_calendars(true);
         if standing(&self.almanac) != before {
             let follows = |id: &GateId| self.catalog[*id].follows_calendars;
             self.relimit((0..self.catalog.gates.len() as u32).map(GateId).filter(follows).collect());

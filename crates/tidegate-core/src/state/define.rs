@@ -25,7 +25,7 @@ impl State {
         definitions.jobs.keys().for_each(|name| _ = self.catalog.intern_job(name));
         self.catalog.has_steps = definitions.jobs.values().any(|job| job.steps().is_some());
         self.definitions = new;
-        self.read_calendars();
+        self.read_calendars(false);
         self.reconfigure((0..self.catalog.gates.len() as u32).map(GateId).collect());
         self.link_routes();
         self.link_exclusions();
@@ -139,7 +139,7 @@ impl State {
         change(self);
         moved.iter().for_each(|(run, ticket)| self.regate(*run, None, Some(ticket)));
         for (run, hold, grant) in attempts {
-            let hold = self.take_hold(hold.job, hold.key, &grant.terms.gates, false, 0);
+            let hold = self.take_hold(hold.job, hold.key, grant.own_gates(), false, 0);
             self.attempts.get_mut(&run).expect("just listed").hold = hold;
         }
         for (token, hold, gates) in lingers {

@@ -32,6 +32,7 @@ impl State {
         unopened.remove(&run);
         open.remove(&run).iter().flat_map(|old| old.in_flight()).for_each(|step| _ = parents.remove(&step));
         if let Some(graph) = graph {
+            self.attempts.get_mut(&run).into_iter().for_each(|attempt| attempt.released = graph.released);
             graph.in_flight().for_each(|step| _ = parents.get_or_insert_with(step, || run));
             open.get_or_insert_with(run, || graph.clone());
         }

@@ -42,6 +42,8 @@ pub(crate) struct Attempt {
     pub(crate) is_awaiting: bool,
     /// Held between its steps, which puts off its timeout.
     is_held: bool,
+    /// When its timeout began to count, if that was after its start.
+    pub(super) released: Option<Steady>,
     alarm: Option<Steady>,
 }
 
@@ -58,7 +60,11 @@ impl Attempt {
     }
 
     pub(crate) fn timeout_at(&self) -> Option<Steady> {
-        self.grant.terms.timeout.filter(|_| !self.is_held).map(|timeout| self.grant.started.steady + timeout)
+        self.grant
+            .terms
+            .timeout
+            .filter(|_| !self.is_held)
+            .map(|timeout| self.released.unwrap_or(self.grant.started.steady) + timeout)
     }
 
     /// From when its holder has `stop_grace` to stop.
@@ -96,7 +102,7 @@ impl State {
             |ticket: &&Packed| ticket.attempts + 1 == token.attempt && ticket.status != Status::Blocking;
         let Some(&ticket) = self.tickets.get(token.run).filter(is_next) else { return };
         self.set_ticket(token.run, ticket.with_progress(ticket.progress(), true, self.now.wall));
-        let hold = self.take_hold(ticket.job, ticket.key, &grant.terms.gates, false, grant.turn);
+        let hold = self.take_hold(ticket.job, ticket.key, grant.own_gates(), false, grant.turn);
         *self.open_turns.get_or_insert_with(grant.turn, || 0) += 1;
         if grant.is_graph && self.graphs.open.get(&token.run).is_none() {
             self.graphs.unopened.insert(token.run);
@@ -129,6 +135,7 @@ impl State {
             is_unremarked: true,
             is_awaiting: false,
             is_held: false,
+            released: self.graphs.open.get(&token.run).and_then(|graph| graph.released),
             alarm,
         };
         self.attempts.get_or_insert_with(token.run, || attempt);
@@ -236,7 +243,9 @@ impl State {
         let Some(attempt) = self.attempts.get_mut(&run) else { return };
         attempt.is_overdue |= matches!(phase, Phase::Overdue | Phase::AwaitingLate);
         attempt.is_unremarked &= !attempt.is_overdue && phase != Phase::Cancelling;
-        attempt.is_held = phase == Phase::Held;
+        // Marking it as overdue would take the place of either phase.
+        let only_notifies = attempt.grant.is_graph && attempt.grant.terms.on_timeout == OnTimeout::Notify;
+        attempt.is_held = phase == Phase::Held || phase == Phase::Stopping && only_notifies;
         match phase {
             Phase::Awaiting | Phase::AwaitingLate => {
                 let had_slot = attempt.is_in_node().then(|| attempt.grant.clone());

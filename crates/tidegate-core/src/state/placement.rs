@@ -25,8 +25,9 @@ pub(crate) struct Assigned {
 }
 
 impl Assigned {
+    /// One that is closed has none, or it would hold back the runs that it shares with an open one.
     pub(crate) fn awaiting_limit(&self) -> Option<u32> {
-        self.shift.as_ref().map_or(Some(0), |shift| shift.awaiting)
+        self.shift.as_ref()?.awaiting
     }
 }
 

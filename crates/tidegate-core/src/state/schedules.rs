@@ -16,6 +16,8 @@ pub(crate) struct Planned {
     pub(crate) defined: Option<Arc<Schedule>>,
     pub(crate) named: Option<NamedSchedule>,
     pub(crate) cursor: Option<Cursor>,
+    /// The first tick after the cursor.
+    pub(crate) next: Option<Time>,
     tick_alarm: Option<Time>,
     deadline_alarm: Option<Time>,
 }
@@ -60,7 +62,7 @@ impl State {
 
     pub(crate) fn arm_schedule(&mut self, id: &ScheduleId) {
         let calendars = &self.definitions.definitions.calendars;
-        let planned = self.planned(id).filter(|_| self.host.own.capacity.runs_schedules);
+        let planned = self.planned(id);
         // A cursor that is ahead of the clock is looked at again at each tick.
         let tick = planned
             .and_then(|(schedule, cursor)| schedule.after(cursor.through.min(self.now.wall), calendars));
@@ -68,8 +70,9 @@ impl State {
             let deadline = schedule.deadline?;
             Some(cursor.first_owed(schedule, calendars)? + deadline)
         });
-        self.arm_tick(id, tick);
+        self.arm_tick(id, tick.filter(|_| self.host.own.capacity.runs_schedules));
         let Some(planned) = self.catalog[id.0].schedules.get_mut(&id.1) else { return };
+        planned.next = tick;
         let old = std::mem::replace(&mut planned.deadline_alarm, deadline);
         old.inspect(|at| self.alarms.deadlines.unset(*at, id.clone()));
         deadline.inspect(|at| self.alarms.deadlines.set(*at, id.clone()));

@@ -31,7 +31,12 @@ impl Turn<'_> {
         let earlier =
             std::iter::once(last).chain(current.earlier.iter().copied()).take(VERSIONS_REMEMBERED).collect();
         let new = Arc::new(Versioned { version, definitions, earlier });
+        let catalog = &self.state.catalog;
+        let ids =
+            catalog.job_ids().flat_map(|job| catalog[job].schedules.keys().map(move |id| (job, id.clone())));
+        let cursors: Vec<_> = ids.filter_map(|id| Some((self.caught_up(&id)?, id))).collect();
         self.decide(Fact::Put(Record::Definitions(new)));
+        cursors.into_iter().for_each(|(cursor, id)| self.catch_up(&id, cursor));
         let (mut facts, mut broken) = (Vec::new(), Vec::new());
         for job in self.state.catalog.job_ids() {
             let name = &self.state.catalog[job].name;
@@ -83,13 +88,16 @@ impl Turn<'_> {
         } else if schedule.after(self.now().wall, &self.state.definitions.definitions.calendars).is_none() {
             return Err(Refusal::Invalid("the schedule has no ticks from now on".into()));
         }
-        if before.is_none_or(|before| before.schedule.times.to_string() != schedule.times.to_string()) {
-            self.decide(Fact::Put(Record::Cursor(
-                job.clone(),
-                id.clone(),
-                Cursor::starting(self.now().wall),
-            )));
-        }
+        let has_same_times =
+            before.is_some_and(|before| before.schedule.times.to_string() == schedule.times.to_string());
+        let kept = self
+            .state
+            .catalog
+            .find_job(job)
+            .filter(|_| has_same_times)
+            .and_then(|job| self.caught_up(&(job, id.clone())));
+        let cursor = kept.unwrap_or(Cursor::starting(self.now().wall));
+        self.decide(Fact::Put(Record::Cursor(job.clone(), id.clone(), cursor)));
         let message = format!("schedule {id} of job {job} is {}", schedule.times);
         self.audit(EventKind::ScheduleSet, Target::job(job.clone()), user, message);
         self.decide(Fact::Put(Record::Schedule(job.clone(), named)));

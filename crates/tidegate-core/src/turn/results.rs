@@ -91,6 +91,7 @@ impl Turn<'_> {
             );
             self.events.push(self.event_of_run(EventKind::RunFinishedLate, run, &ticket, message));
         }
+        let report = if grant.terms.is_async { masked(report) } else { report };
         let ending = Ending { grant, outcome, output: report.output, message: report.message.map(storable) };
         match next {
             Next::Finish(state) => {
@@ -235,6 +236,13 @@ impl Turn<'_> {
         let doubled = initial.saturating_mul(2u32.saturating_pow(earlier_tries)).min(max);
         doubled.mul_f64(self.state.random.random_range(0.75..=1.0))
     }
+}
+
+/// A client's error often quotes its URL, and whoever has a callback's can end the run.
+fn masked(report: Report) -> Report {
+    let mask = |text: &str| text.replace(&report.token.to_string(), "[secret]");
+    let output = report.output.as_ref().map(|output| Json::from_stored(&mask(output.as_str())));
+    Report { output, message: report.message.as_deref().map(mask), ..report }
 }
 
 fn tail(output: &Json) -> String {

@@ -44,11 +44,14 @@ impl Turn<'_> {
         let mut graph = Graph {
             input: opening.input.as_str().into(),
             scheduled_at: opening.scheduled_at,
+            released: None,
             steps: Vec::new(),
         };
         for (at, step) in steps.list.iter().enumerate() {
-            let before = earlier.remove(&step.name).filter(|_| step.after.iter().all(|at| is_kept[*at]));
-            let before = before.unwrap_or_default();
+            let mut before = earlier.remove(&step.name).unwrap_or_default();
+            if !step.after.iter().all(|at| is_kept[*at]) {
+                std::mem::take(&mut before).run.into_iter().for_each(|run| self.unblock(run));
+            }
             is_kept.push(before.state.has_ended() && (was_interrupted || !before.state.has_failed()));
             let fresh = Standing { name: step.name.clone(), ..Standing::default() };
             let again = Standing { state: StepState::Submitted, run: before.run, ..fresh.clone() };
@@ -68,6 +71,13 @@ impl Turn<'_> {
             }
         }
         graph
+    }
+
+    /// The failed run of a step that is done anew would hold up its successor's ordered line.
+    fn unblock(&mut self, run: RunId) {
+        if let Some(ticket) = self.state.tickets.get(run).filter(|ticket| ticket.status == Status::Blocking) {
+            self.decide(Fact::Discarded { run, job: self.state.catalog[ticket.job].name.clone() });
+        }
     }
 
     /// Sees each fact before it is applied.
@@ -204,6 +214,10 @@ impl Turn<'_> {
         let Some(&ticket) = self.state.tickets.get(run).filter(|ticket| is_held(ticket.status)) else {
             return;
         };
+        if let Some(graph) = self.state.graphs.open.get(&run) {
+            let graph = Graph { released: Some(self.now().steady), ..Graph::clone(graph) };
+            self.decide(Fact::Put(Record::Graph(run, Arc::new(graph))));
+        }
         let progress = Progress { phase: Phase::Open, ..ticket.progress() };
         self.decide(Fact::Updated { run, progress, ending: None });
         let steps: Vec<RunId> =

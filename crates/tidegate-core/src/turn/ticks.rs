@@ -21,7 +21,7 @@ const MAX_COUNTED: usize = 1000;
 const MAX_WATCHED: usize = 100;
 
 fn counted(count: usize) -> String {
-    if count == MAX_COUNTED { format!("at least {count}") } else { count.to_string() }
+    if count >= MAX_COUNTED { format!("at least {count}") } else { count.to_string() }
 }
 
 impl Turn<'_> {
@@ -92,6 +92,27 @@ impl Turn<'_> {
         self.put_cursor(id, cursor);
     }
 
+    /// A cursor stays at its last tick. Before a schedule or a calendar changes, this gives where it
+    /// really stands, so that the change finds no new ticks in the past.
+    pub(super) fn caught_up(&self, id: &ScheduleId) -> Option<Cursor> {
+        let ((schedule, cursor), now) = (self.state.planned(id)?, self.now().wall);
+        let calendars = &self.state.definitions.definitions.calendars;
+        let moved = |from: Time| {
+            if schedule.after(from, calendars).is_some_and(|tick| tick <= now) { from } else { from.max(now) }
+        };
+        Some(Cursor { through: moved(cursor.through), judged: moved(cursor.judged), ..cursor.clone() })
+    }
+
+    /// After the change. Most cursors need not be written.
+    pub(super) fn catch_up(&mut self, id: &ScheduleId, caught_up: Cursor) {
+        let Some((schedule, cursor)) = self.state.planned(id) else { return };
+        let first =
+            schedule.after(cursor.through.min(cursor.judged), &self.state.definitions.definitions.calendars);
+        if caught_up != *cursor && first.is_some_and(|tick| tick <= self.now().wall) {
+            self.put_cursor(id, caught_up);
+        }
+    }
+
     fn put_cursor(&mut self, (job, id): &ScheduleId, cursor: Cursor) {
         self.decide(Fact::Put(Record::Cursor(self.state.catalog[*job].name.clone(), id.clone(), cursor)));
     }
@@ -118,9 +139,10 @@ impl Turn<'_> {
         let (mut cursor, due_by) = (cursor.clone(), self.now().wall.minus(deadline));
         let ticks = schedule.ticks(cursor.judged, &self.state.definitions.definitions.calendars);
         let open: Vec<_> = cursor.open.extract_if(.., |(tick, _)| *tick <= due_by).collect();
-        let passed_over = open.iter().map(|(tick, _)| *tick).filter(|tick| *tick <= cursor.judged);
-        let late: Vec<Time> =
-            passed_over.chain(ticks.take_while(|tick| *tick <= due_by)).take(MAX_COUNTED).collect();
+        // The schedule may have changed since an open tick was submitted.
+        let ticks = ticks.take_while(|tick| *tick <= due_by).take(MAX_COUNTED);
+        let late: std::collections::BTreeSet<Time> =
+            open.iter().map(|(tick, _)| *tick).chain(ticks).collect();
         let Some(first) = late.first() else { return self.state.arm_schedule(id) };
         let run = open.last().map(|(_, run)| *run);
         let how = match run.map(|run| (run, self.state.state_of(run))) {

@@ -311,12 +311,12 @@ impl World {
             }
             Some(Input::Report(token, verdict)) => drop(turn.report(Report::new(token, verdict))),
             Some(Input::Callback(token, verdict)) => {
-                if turn.call_back(Report::new(token, verdict)).expect("the token is genuine") {
-                    if self.accepted.contains(&(token, verdict)) && verdict != Verdict::Succeeded {
-                        return Err(Violation::new(Promise::OneEnd, format!("{token:?} called back twice")));
-                    }
-                    self.accepted.push((token, verdict));
+                let is_taken = turn.call_back(Report::new(token, verdict)).expect("the token is genuine");
+                // A success counts again only for a run that was cancelled and replayed meanwhile.
+                if is_taken && self.accepted.contains(&(token, verdict)) && verdict != Verdict::Succeeded {
+                    return Err(Violation::new(Promise::OneEnd, format!("{token:?} called back twice")));
                 }
+                self.accepted.extend(is_taken.then_some((token, verdict)));
             }
             None => {}
         }

@@ -48,7 +48,7 @@ impl Handle {
         let job = Target::job(job);
         let found = self.read(move |state, now| {
             let schedules: Vec<Arc<Schedule>> =
-                state.schedules(&job.name).map(|(each, ..)| each.clone()).collect();
+                state.schedules(&job.name).map(|each| each.schedule.clone()).collect();
             match state.definitions().definitions.has(&job) {
                 true => Ok((schedules, state.definitions().clone(), now.wall)),
                 false => Err(Refusal::undefined(job, &state.definitions().definitions)),
