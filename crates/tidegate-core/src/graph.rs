@@ -65,7 +65,6 @@ struct Shown {
     run: Option<RunId>,
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_null")]
     output: Option<Box<RawValue>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
 
@@ -143,7 +142,11 @@ impl Graph {
     /// An object with each step under its name, in order.
     pub(crate) fn shown(&self) -> Json {
         let entries = self.steps.iter().map(|Standing { name, state, run, output, error }| {
-            let output = output.clone().and_then(|text| RawValue::from_string(text).ok());
+            // Only one that was too large is left out, so that a template can read any step.
+            let output = output
+                .clone()
+                .or(run.is_none().then(|| "null".into()))
+                .and_then(|text| RawValue::from_string(text).ok());
             (name, Shown { state: *state, run: *run, output, error: error.clone() })
         });
         let mut text = Vec::new();

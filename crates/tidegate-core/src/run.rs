@@ -57,6 +57,7 @@ pub enum RunState {
     Awaiting,
     Succeeded,
     Failed,
+    #[strum(to_string = "cancelled", serialize = "canceled")]
     Cancelled,
     Expired,
 }

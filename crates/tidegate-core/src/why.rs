@@ -69,6 +69,10 @@ impl State {
     /// Empty for a run that is finished, or is running and has no steps.
     pub fn why(&mut self, run: RunId, now: Now) -> Vec<Reason> {
         self.set_clock(now);
+        self.reasons(run)
+    }
+
+    fn reasons(&self, run: RunId) -> Vec<Reason> {
         let Some(ticket) = self.tickets.get(run) else { return Vec::new() };
         let mut reasons = self.own_reasons(run, ticket);
         if !ticket.status.is_pending() {
@@ -78,6 +82,13 @@ impl State {
             self.explain(block, ticket, &mut reasons);
             ControlFlow::<()>::Continue(())
         });
+        // A breaker whose probe is due holds nothing back, but explains why so little moves.
+        if !reasons.is_empty() && reasons.iter().all(|reason| reason.code != ReasonCode::Breaker) {
+            let is_open = |id: &&GateId| self.catalog[**id].trip(None).is_some_and(crate::Trip::is_breaker);
+            let open = self.catalog[ticket.job].gates.iter().filter(is_open);
+            reasons
+                .extend(open.map(|id| self.explain_rule(*id, None, Rule::Tripped { until: None }, ticket)));
+        }
         if reasons.is_empty() {
             let job = &self.catalog[ticket.job];
             let message = format!(
@@ -100,7 +111,13 @@ impl State {
         let mut reasons = Vec::new();
         if let Some(attempt) = self.attempts.get(&run).filter(|attempt| attempt.is_awaiting) {
             let waited = show_duration(self.now.steady.since(attempt.grant.started.steady));
-            let message = format!("run {run} was handed over {waited} ago, and awaits its callback");
+            let left = attempt
+                .stop_at()
+                .map(|at| format!(" for up to {} more", show_duration(at.since(self.now.steady))));
+            let message = format!(
+                "run {run} was handed over {waited} ago, and awaits its callback{}",
+                left.unwrap_or_default()
+            );
             reasons.push(reason(
                 ReasonCode::Callback,
                 message,
@@ -112,9 +129,12 @@ impl State {
             let Some((child, state)) = step.run.and_then(|child| Some((child, self.state_of(child)?))) else {
                 continue;
             };
-            let message = format!("step {} is run {child}, which is {state}", step.name);
+            let its = self.reasons(child).into_iter().next();
+            let cause = its.as_ref().map(|its| format!(": {}", its.message)).unwrap_or_default();
+            let message = format!("step {} is run {child}, which is {state}{cause}", step.name);
+            let until = its.and_then(|its| its.until);
             reasons
-                .push(Reason { subject: format!("run/{child}"), ..reason(ReasonCode::Step, message, None) });
+                .push(Reason { subject: format!("run/{child}"), ..reason(ReasonCode::Step, message, until) });
         }
         if matches!(ticket.status, Status::Held | Status::Suspended) {
             reasons.push(reason(
@@ -249,11 +269,11 @@ impl State {
                 let (lingering, first_end) = self.lingering(id, key);
                 until = first_end;
                 known_end = self.next_shift_of(id).filter(|_| limit == 0);
-                let message = match (limit, lingering) {
+                let message = match (limit, first_end.map(wait)) {
                     (0, _) => format!("{what} is closed: its limit is 0"),
-                    (_, 0) => format!("{what} is full: {in_use} of {limit} in use"),
-                    _ => format!(
-                        "{what} is full: {in_use} of {limit} in use, {lingering} by work that may still be running"
+                    (_, None) => format!("{what} is full: {in_use} of {limit} in use"),
+                    (_, Some(wait)) => format!(
+                        "{what} is full: {in_use} of {limit} in use, {lingering} by work that may still be running; the first lets go in {wait}"
                     ),
                 };
                 (by_key(ReasonCode::Concurrency, ReasonCode::KeyConcurrency), message)

@@ -48,7 +48,11 @@ impl Next {
             let (client, query) =
                 (options.client()?, TickQuery { after, count: Some(count as usize), zone: name });
             client
-                .call::<Ticks>(client.request(Method::GET, &["jobs", &job, "ticks"]).query(&query))
+                .call::<Ticks>(
+                    client
+                        .request(Method::GET, &["jobs", job.trim_start_matches("job/"), "ticks"])
+                        .query(&query),
+                )
                 .await?
                 .ticks
         } else {
@@ -90,7 +94,7 @@ pub struct Calendar {
 impl Calendar {
     pub async fn run(self, options: &Options) -> Result<()> {
         let Self { calendar, zone: name, from, to } = self;
-        let query = PeriodQuery { from, to };
+        let (is_a_year, query) = (to.is_none(), PeriodQuery { from, to });
         let found = if calendar.to_lowercase().ends_with(".ics") || calendar.contains('/') {
             ensure!(!calendar.contains("://"), "download the calendar, and give the file's path");
             let (file, zone) =
@@ -107,6 +111,10 @@ impl Calendar {
             }
             if *has_run_out {
                 note("The calendar has run out: it has no later periods.");
+            } else if is_a_year {
+                note("That is one year; --to shows more.");
+            } else if periods.is_empty() {
+                note("It has no periods in that span.");
             }
             Ok(())
         })

@@ -118,6 +118,9 @@ pub(super) fn read_pair(text: &str) -> Result<(String, Value), String> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, like concurrency=5")?;
     let value = match value.trim() {
         "" => Value::Null,
+        list if ["except", "blackout", "at"].contains(&key.trim()) && !list.starts_with(['[', '"', '\'']) => {
+            list.split(',').map(str::trim).collect()
+        }
         value => tidegate::defs::Policy::read_value(value).unwrap_or_else(|| value.into()),
     };
     Ok((key.trim().to_lowercase().replace('-', "_"), value))

@@ -94,7 +94,39 @@ impl One {
     }
 }
 
+/// One step in the output of a run that has steps.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Step {
+    state: String,
+    #[serde(deserialize_with = "Option::deserialize")]
+    run: Option<RunId>,
+    #[serde(deserialize_with = "Option::deserialize")]
+    error: Option<String>,
+    #[serde(default)]
+    output: tidegate::Json,
+}
+
+/// In the order that they were submitted.
+fn step_rows(run: &Run) -> Vec<[String; 4]> {
+    let steps: Option<std::collections::BTreeMap<String, Step>> =
+        run.output.as_ref().and_then(|output| output.to_value().ok());
+    let mut steps: Vec<_> = steps.into_iter().flatten().collect();
+    steps.sort_by_key(|(_, step)| (step.run.is_none(), step.run));
+    let row = |(name, Step { state, run, error, output }): (String, Step)| {
+        let has_output = state == "succeeded" && !output.is_null();
+        [
+            name,
+            or_blank(run),
+            state,
+            or_blank(error.or(has_output.then(|| format!("{:.80}", plain(&output))))),
+        ]
+    };
+    steps.into_iter().map(row).collect()
+}
+
 fn show(run: &Run) -> Result<()> {
+    let steps = step_rows(run);
     let fields = [
         ("run", Some(run.id.to_string())),
         ("job", Some(run.job.clone())),
@@ -109,12 +141,16 @@ fn show(run: &Run) -> Result<()> {
         ("expires", run.expires_at.map(moment)),
         ("finished", run.finished_at.map(moment)),
         ("input", Some(run.input.to_string())),
-        ("output", run.output.as_ref().map(plain)),
+        ("output", run.output.as_ref().filter(|_| steps.is_empty()).map(plain)),
         ("warning", run.warning.clone()),
         ("error", run.error.clone()),
     ];
     for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
         say(format_args!("{name:<11}{}", harmless(&value).replace('\n', "\n           ")))?;
+    }
+    if !steps.is_empty() {
+        say("")?;
+        table(["STEP", "RUN", "STATE", "RESULT"], steps)?;
     }
     if run.attempts.is_empty() {
         return Ok(());
@@ -129,7 +165,7 @@ fn attempt_row(attempt: &AttemptView) -> [String; 6] {
         relative(attempt.started_at),
         show_duration(attempt.finished_at.unwrap_or_else(Time::now).since(attempt.started_at)),
         attempt.worker.as_ref().unwrap_or(&attempt.node).clone(),
-        attempt.outcome.map_or_else(|| "running".into(), |outcome| outcome.to_string()),
+        attempt.outcome.map_or_else(|| "in flight".into(), |outcome| outcome.to_string()),
         or_blank(attempt.error.as_ref()),
     ]
 }

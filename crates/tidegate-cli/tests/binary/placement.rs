@@ -96,7 +96,10 @@ fn assignments_match_bind_and_share_a_node_in_proportion() {
         ["batch", "small", "gpu", "other"].map(|job| [(); 4].map(|()| server.submit(job, json!({})))[3]);
     assert_eq!(["batch", "small", "gpu", "other"].map(|job| server.count(job, "running")), [3, 1, 0, 0]);
     has(server.why(last[0]), "assignment batch is full on node n1: 3 of 3 slots in use");
-    has(server.why(last[2]), "assignment gpu is exclusive, and no node that runs job gpu is gpu");
+    has(
+        server.why(last[2]),
+        "assignment gpu is exclusive, and no node that runs job gpu has the name or label gpu",
+    );
     [1, last[3]].iter().for_each(|run| has(server.why(*run), "is kept for assignments that don't match it"));
     ["n1: 3 of 3", "NO NODE"].iter().for_each(|part| has(server.cli(&["status"]), part));
     server.write("go", "");

@@ -143,6 +143,23 @@ fn a_step_whose_input_cannot_be_filled_fails_by_name() {
 }
 
 #[test]
+fn a_failure_branch_can_read_steps_that_succeeded_or_were_skipped() {
+    let server = Server::start(
+        "[job.w]\nworker = true\n[job.all]\nsteps = [{ name = 'a', job = 'w' }, { name = 'b', job = 'w', after = 'a' }, \
+         { name = 'c', job = 'w', after = 'b' }, \
+         { job = 'w', after = ['b', 'c'], when = 'failed', input = ['{{ steps.a.error }}', '{{ steps.b.error }}', '{{ steps.c.output }}'] }]",
+    );
+    server.submit("all", json!({}));
+    let inputs = ["succeeded", "failed", "failed"].map(|state| step(&server, state, Value::Null));
+    assert_eq!(inputs[2], json!([null, "broken", null]));
+    assert_eq!(server.finished(1)["error"], "step b failed: broken; step w failed: broken");
+    has(
+        server.cli(&["show", "1"]).split_whitespace().collect::<Vec<_>>().join(" "),
+        "b 3 failed broken w 4 failed broken c skipped",
+    );
+}
+
+#[test]
 fn a_gate_can_move_from_a_running_parent_to_its_step() {
     let definitions = |parent, step| {
         format!(

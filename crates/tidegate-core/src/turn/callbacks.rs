@@ -124,8 +124,11 @@ impl Turn<'_> {
     pub(super) fn abandon(&mut self, run: RunId, verdict: Verdict) {
         let attempt = self.state.attempts.get(&run).expect("an awaiting run has an attempt");
         let (token, grant, now) = (attempt.token, attempt.grant.clone(), self.now().steady);
-        let message =
-            format!("no callback had come after {}", show_duration(now.since(grant.started.steady)));
+        let waited = show_duration(now.since(grant.started.steady));
+        let message = match verdict {
+            Verdict::TimedOut => format!("no callback had come after {waited}"),
+            _ => format!("ended by an operator after {waited}, before its callback came"),
+        };
         let until = now + grant.terms.linger;
         self.end_attempt(Report::new(token, verdict).saying(message), grant, Some(until));
     }

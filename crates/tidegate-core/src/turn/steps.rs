@@ -146,14 +146,14 @@ impl Turn<'_> {
         let in_flight: Vec<RunId> = graph.in_flight().collect();
         let is_done = graph.steps.iter().all(|step| step.state.has_ended());
         if in_flight.is_empty() && (is_done || halt.is_some() || phase == Phase::Stopping) {
-            let failed = graph.steps.iter().find(|step| step.state.has_failed());
-            let report = match (halt, failed) {
+            let failures = graph.steps.iter().filter(|step| step.state.has_failed()).map(|step| {
+                let cause = step.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+                format!("step {} {}{cause}", step.name, step.state)
+            });
+            let report = match (halt, failures.reduce(|all, next| format!("{all}; {next}"))) {
                 (_, None) if is_done => Report::new(token, Verdict::Succeeded),
                 (Some((verdict, why)), _) => Report::new(token, verdict).saying(why),
-                (None, Some(Standing { name, state, error, .. })) if is_done => {
-                    let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-                    Report::new(token, Verdict::Retry).saying(format!("step {name} {state}{cause}"))
-                }
+                (None, Some(failures)) if is_done => Report::new(token, Verdict::Retry).saying(failures),
                 _ => Report::new(token, Verdict::Undelivered).saying("stopped between two steps"),
             };
             self.decide(Fact::Removed(RecordId::Graph(parent)));

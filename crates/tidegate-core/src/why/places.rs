@@ -29,7 +29,10 @@ impl State {
         if is_unassigned && matching.is_exclusive {
             let explain = |at: &usize| {
                 let nodes = self.placement.assignments[*at].definition.nodes.join(" or ");
-                self.of_assignment(*at, format!("is exclusive, and no node that runs job {name} is {nodes}"))
+                self.of_assignment(
+                    *at,
+                    format!("is exclusive, and no node that runs job {name} has the name or label {nodes}"),
+                )
             };
             return matching.usable.iter().map(explain).collect();
         } else if is_unassigned {

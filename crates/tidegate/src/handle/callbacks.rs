@@ -23,13 +23,16 @@ impl Handle {
         token: &str,
         Callback { state, output, error }: Callback,
     ) -> Result<CalledBack, Error> {
-        let verdict = match state {
-            CallbackState::Succeeded => Verdict::Succeeded,
-            CallbackState::Retry => Verdict::Retry,
-            CallbackState::Failed => Verdict::Failed,
+        let (verdict, usual) = match state {
+            CallbackState::Succeeded => (Verdict::Succeeded, None),
+            CallbackState::Retry => (Verdict::Retry, Some("the callback asked for another attempt")),
+            CallbackState::Failed => {
+                (Verdict::Failed, Some("the callback reported a failure, with no `error`"))
+            }
         };
         let (token, output) = (read(token)?, Some(output).filter(|output| !output.is_null()));
-        let report = Report { output, message: error, ..Report::new(token, verdict) };
+        let report =
+            Report { output, message: error.or(usual.map(Into::into)), ..Report::new(token, verdict) };
         Ok(CalledBack { run: token.run, accepted: self.change(|turn, _| turn.call_back(report)).await? })
     }
 }

@@ -92,7 +92,7 @@ impl Periods {
         let to = read(to)?.map_or(from + Duration::from_secs(366 * 86_400), |to| to.end(&calendar.zone));
         let periods: Vec<_> = calendar.periods(from, to).take(MOST_PERIODS + 1).collect();
         if to <= from {
-            return Err(Error::invalid("`to` must be after `from`"));
+            return Err(Error::invalid(format!("`to` must be after `from`, which is {from}")));
         } else if periods.len() > MOST_PERIODS {
             return Err(Error::invalid(format!(
                 "the span has over {MOST_PERIODS} periods; ask for a shorter one"
