@@ -12,6 +12,7 @@ mod client;
 mod footprint;
 mod layer;
 mod library;
+mod pool;
 mod remote;
 mod rig;
 mod routes;

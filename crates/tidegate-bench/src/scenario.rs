@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::library::{self, Shape};
 use crate::routes::{self, Front};
-use crate::{footprint, layer, remote, scheduling};
+use crate::{footprint, layer, pool, remote, scheduling};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -87,6 +87,9 @@ pub enum Scenario {
     Admission,
     /// What the tower layer adds to a call
     Layer,
+    /// 64 tasks that each hold one of a pool's 10 connections across a yield
+    Pool,
+    PoolDeadpool,
     /// Until one of three nodes has 90% of a route's limit
     ShareMoves,
 }
@@ -96,6 +99,7 @@ impl Scenario {
         match self {
             Self::Latency | Self::ShareMoves | Self::Ticks => "ms",
             Self::Memory | Self::MemoryKeyed => "bytes a run",
+            Self::Pool | Self::PoolDeadpool => "checkouts a second",
             Self::IdleMemory => "MB",
             Self::IdleCpu => "% of a core",
             Self::Admission | Self::Layer => "ns",
@@ -178,6 +182,8 @@ impl Scenario {
             Self::RouteLarge => routes::large(Front::Route, scale).await,
             Self::RouteLargeHaproxy => routes::large(Front::Haproxy, scale).await,
             Self::Admission => layer::admission(runs * 25).await,
+            Self::Pool => pool::tidegate(runs * 10).await,
+            Self::PoolDeadpool => pool::deadpool(runs * 10).await,
             Self::ShareMoves => layer::share_moves().await,
             Self::Layer => layer::layer(runs * 25).await,
             Self::Load => footprint::load(runs).await,

@@ -169,7 +169,10 @@ fn a_call_lost_in_a_kill_keeps_its_gate() {
     until("the call", || (backend.count() == 1).then_some(()));
     for _ in 0..2 {
         server.crash_and_restart();
-        has(server.why(second), "job a is full: 1 of 1 in use, 1 by work that may still be running; the first lets go in ");
+        has(
+            server.why(second),
+            "job a is full: 1 of 1 in use, 1 by work that may still be running; the first lets go in ",
+        );
     }
     assert_eq!(backend.count(), 1);
 }
