@@ -34,6 +34,8 @@ pub enum Scenario {
     DrainShift,
     DrainExcluded,
     DrainExcludedKeys,
+    /// `drain-blackout`, with the two jobs in one exclusion
+    DrainLapsed,
     DrainUnassigned,
     DrainAwaiting,
     DrainParents,
@@ -150,6 +152,7 @@ impl Scenario {
             Self::DrainShift => beside(scheduling::SHIFT).await,
             Self::DrainExcluded => beside(scheduling::EXCLUDED).await,
             Self::DrainExcludedKeys => beside(scheduling::EXCLUDED_KEYS).await,
+            Self::DrainLapsed => beside(scheduling::LAPSED).await,
             Self::DrainUnassigned => beside(scheduling::UNASSIGNED).await,
             Self::DrainAwaiting => beside(scheduling::AWAITING).await,
             Self::DrainParents => beside(scheduling::PARENTS).await,

@@ -44,6 +44,8 @@ pub const EXCLUDED_KEYS: Rule = Rule {
     keys: 10_000,
     ..rule!("worker = true", "[exclusion.e]", "jobs = ['holder', 'blocked']", "by_key = true")
 };
+pub const LAPSED: Rule =
+    rule!("worker = true", "blackout = 'most'", "[exclusion.e]", "jobs = ['noop0', 'blocked']");
 pub const UNASSIGNED: Rule = rule!(
     "worker = true",
     "[assignment.a]",

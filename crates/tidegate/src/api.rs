@@ -15,8 +15,8 @@ pub use runs::{
     AttemptView, Batch, Changed, Ids, Run, RunPage, RunQuery, RunSummary, Selection, Skipped, Why,
 };
 pub use scheduling::{
-    AssignmentView, BoundNode, CalendarView, Callback, CallbackState, CalledBack, NewSchedule, OneOrMore,
-    PeriodQuery, Periods, TickQuery, Ticks,
+    AssignmentView, BoundNode, CalendarView, Callback, CallbackState, CalledBack, ExclusionView, NewSchedule,
+    OneOrMore, PeriodQuery, Periods, TickQuery, Ticks,
 };
 pub use status::{
     DomainView, Domains, GateView, JobView, Limit, NodeView, RouteView, ScheduleView, SourceView, Status,

@@ -5,7 +5,8 @@ use tidegate_core::{GateUse, Origin, Refusal, ScheduleUse, State, Traffic};
 use tidegate_defs::{Name, Target};
 
 use crate::api::{
-    AssignmentView, BoundNode, CalendarView, GateView, JobView, Limit, RouteView, ScheduleView, SourceView,
+    AssignmentView, BoundNode, CalendarView, ExclusionView, GateView, JobView, Limit, RouteView,
+    ScheduleView, SourceView,
 };
 
 pub(crate) struct Views<'a> {
@@ -62,6 +63,22 @@ impl<'a> Views<'a> {
                 period,
             }
         });
+        views.collect()
+    }
+
+    pub(crate) fn exclusions(&self) -> Vec<ExclusionView> {
+        let views =
+            self.state.definitions().definitions.exclusions.iter().map(|(name, exclusion)| ExclusionView {
+                name: name.to_string(),
+                jobs: names(&exclusion.jobs),
+                by_key: exclusion.by_key,
+                held_by: self
+                    .state
+                    .holders_of(name)
+                    .into_iter()
+                    .map(|(job, count)| (job.into(), count))
+                    .collect(),
+            });
         views.collect()
     }
 

@@ -123,3 +123,31 @@ async fn a_program_runs_only_what_it_asks_for() {
     let id = node.submit(Submission::new("command", &()).unwrap()).await.unwrap();
     assert_eq!(node.why(id).await.unwrap().reasons[0].message, "no worker or node is asking for job command");
 }
+
+#[tokio::test]
+async fn a_handler_of_an_async_job_only_hands_over() {
+    use tidegate::api::{Callback, CallbackState};
+    let (data, (sender, mut urls)) = (TempDir::new().unwrap(), tokio::sync::mpsc::unbounded_channel());
+    let handler = move |attempt: Attempt, (): ()| {
+        std::future::ready(sender.send(attempt.callback_url).map_err(Failure::from))
+    };
+    let node = builder(&data, "async = true")
+        .public_url("https://jobs.test")
+        .handler("a", handler)
+        .start()
+        .await
+        .unwrap();
+    let run = node.submit(Submission::new("a", &()).unwrap()).await.unwrap();
+    let url = urls.recv().await.unwrap().unwrap();
+    while node.run(run).await.unwrap().state != RunState::Awaiting {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let callback = Callback {
+        state: CallbackState::Succeeded,
+        output: tidegate::Json::parse("7").unwrap(),
+        error: None,
+    };
+    let token = url.strip_prefix("https://jobs.test/v1/callbacks/").unwrap();
+    assert!(node.call_back(token, callback).await.unwrap().accepted);
+    assert_eq!(node.wait(run, PATIENCE).await.unwrap().output.unwrap().as_str(), "7");
+}

@@ -75,8 +75,18 @@ fn assignment_row(view: &AssignmentView) -> [String; 4] {
 }
 
 fn show(status: &Status) -> Result<()> {
-    let Status { version, definitions_version, nodes, jobs, gates, routes, sources, calendars, assignments } =
-        status;
+    let Status {
+        version,
+        definitions_version,
+        nodes,
+        jobs,
+        gates,
+        routes,
+        sources,
+        calendars,
+        exclusions,
+        assignments,
+    } = status;
     say(format_args!("Tidegate {version}, definitions version {definitions_version}\n"))?;
     table(["NODE", "STATE", "SLOTS", "STARTED", "LABELS", "NOTES"], nodes.iter().map(node_row))?;
     if !jobs.is_empty() {
@@ -126,6 +136,19 @@ fn show(status: &Status) -> Result<()> {
             ]
         });
         table(["SOURCE", "JOB", "EVENTS", "BEHIND", "NOTES"], rows)?;
+    }
+    if !exclusions.is_empty() {
+        say("")?;
+        let rows = exclusions.iter().map(|each| {
+            let holders: Vec<String> =
+                each.held_by.iter().map(|(job, count)| format!("{job} ({count})")).collect();
+            [
+                each.name.clone(),
+                each.jobs.join(", ") + if each.by_key { "; by key" } else { "" },
+                holders.join(", "),
+            ]
+        });
+        table(["EXCLUSION", "JOBS", "HELD BY"], rows)?;
     }
     if !assignments.is_empty() {
         say("")?;

@@ -30,6 +30,7 @@ fn jobs_of_an_exclusion_take_turns_whatever_their_priorities() {
     let [close, post] = ["close", "post"].map(|job| server.submit(job, json!({})));
     server.crash_and_restart();
     assert!(take(&server, &first[..1]).is_empty());
+    has(server.cli(&["status"]), "post (1)");
     has(server.why(close), "exclusion ledger is held by job post, with 1 in flight");
     has(server.why(post), &format!("exclusion ledger is kept for run {close} of job close"));
     let second = take(&server, &first[1..]);

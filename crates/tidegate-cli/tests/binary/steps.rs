@@ -199,3 +199,16 @@ fn time_on_hold_does_not_count_against_a_timeout() {
     step(&server, "succeeded", Value::Null);
     assert_eq!(outcomes(&server.finished(run)), ["succeeded"]);
 }
+
+#[test]
+fn a_step_from_earlier_definitions_fails_where_it_would_deadlock() {
+    let jobs = "[gate.g]\nconcurrency = 1\n[job.other]\nworker = true\n[job.w]\nworker = true\n";
+    let server = Server::start(&format!("{jobs}[job.all]\nsteps = {{ job = 'w' }}\nconcurrency = 0"));
+    let run = server.submit("all", json!({}));
+    server.write(
+        "tidegate.toml",
+        format!("{jobs}gates = 'g'\n[job.all]\nsteps = {{ job = 'other' }}\ngates = 'g'"),
+    );
+    server.cli(&["apply", "tidegate.toml"]);
+    has(&server.finished(run)["error"], "it would deadlock: a run that it is a step of holds gate g");
+}

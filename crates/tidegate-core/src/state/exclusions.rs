@@ -4,6 +4,7 @@
 //! served longest ago goes first. That order is stored and is the same for every exclusion, so no
 //! two nodes, and no circle of jobs, can each wait for the other.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +48,14 @@ pub(crate) struct Holder {
     count: u32,
     /// All that can start in the turn that takes an exclusion do so.
     since_turn: u64,
+}
+
+#[derive(PartialEq)]
+enum Claim {
+    Stands,
+    NotThisRun,
+    /// The job's other runs need not be asked, at every start of its rival.
+    NotThisJob,
 }
 
 /// More than one only when the definitions have changed under them.
@@ -143,12 +152,15 @@ impl State {
     /// A run of another job that goes before this one.
     fn claimant(&self, member: &Membership, ticket: &Packed, is_holder: bool) -> Option<RunId> {
         let rank = self.rank(ticket);
-        let goes_first = |run: &RunId| {
-            let rival = self.tickets.get(*run).expect("a queued run has a ticket");
-            (is_holder || self.rank(rival) < rank) && self.has_claim(*run, rival)
+        let claim = |run: RunId| {
+            let rival = self.tickets.get(run).expect("a queued run has a ticket");
+            (is_holder || self.rank(rival) < rank).then(|| (run, self.claim(run, rival)))
         };
-        let rivals = member.jobs.iter().filter(|job| **job != ticket.job);
-        rivals.flat_map(|job| self.first_waiting(*job, member.by_key.then_some(ticket.key))).find(goes_first)
+        member.jobs.iter().filter(|job| **job != ticket.job).find_map(|job| {
+            let mut claims = self.first_waiting(*job, member.by_key.then_some(ticket.key)).filter_map(claim);
+            let (run, claim) = claims.find(|(_, claim)| *claim != Claim::NotThisRun)?;
+            (claim == Claim::Stands).then_some(run)
+        })
     }
 
     /// The heads of a job's lanes: those of one key, or else the first few.
@@ -169,7 +181,7 @@ impl State {
 
     /// Whether a run waits only for things that end by themselves, and soon or once others stop.
     /// What a run with steps holds is not among them: its steps may be the ones giving way.
-    fn has_claim(&self, run: RunId, ticket: &Packed) -> bool {
+    fn claim(&self, run: RunId, ticket: &Packed) -> Claim {
         let has_parent = |gate: GateId| {
             let mut parents = self.graphs.open.iter().map(|(run, _)| run).chain(&self.graphs.unopened);
             parents
@@ -183,10 +195,11 @@ impl State {
             _ => false,
         };
         let lapses = self.check_limits(run, ticket, |block| match block {
-            Block::Gate(gate, rule) | Block::Key(gate, rule) if !passes(gate, rule) => ControlFlow::Break(()),
-            Block::Undefined | Block::Parents => ControlFlow::Break(()),
+            Block::Gate(gate, rule) if !passes(gate, rule) => ControlFlow::Break(Claim::NotThisJob),
+            Block::Undefined | Block::Parents => ControlFlow::Break(Claim::NotThisJob),
+            Block::Key(gate, rule) if !passes(gate, rule) => ControlFlow::Break(Claim::NotThisRun),
             Block::Awaiting(at) if self.placement.assignments[at].awaiting_limit() == Some(0) => {
-                ControlFlow::Break(())
+                ControlFlow::Break(Claim::NotThisRun)
             }
             _ => ControlFlow::Continue(()),
         });
@@ -196,7 +209,18 @@ impl State {
         };
         let members = self.catalog[ticket.job].exclusions.iter();
         let mut holders = members.filter_map(|member| self.holders.get(&member.place(ticket.key))).flatten();
-        lapses.is_continue() && !holders.any(is_parent) && self.has_place(ticket)
+        match lapses.break_value() {
+            Some(lapse) => lapse,
+            None if self.has_place(ticket) => {
+                if holders.any(is_parent) {
+                    Claim::NotThisRun
+                } else {
+                    Claim::Stands
+                }
+            }
+            None if self.catalog[ticket.job].by_user.is_empty() => Claim::NotThisJob,
+            None => Claim::NotThisRun,
+        }
     }
 
     /// For which of a job's exclusions another job is waiting: `None` for all keys, or this key.
@@ -210,6 +234,18 @@ impl State {
         };
         let members = self.catalog[job].exclusions.iter().filter(has_rival);
         members.map(|member| member.by_key.then(|| self.keys.text(key).clone())).collect()
+    }
+
+    /// The jobs that hold an exclusion, each with its attempts in flight and lingering.
+    pub fn holders_of(&self, exclusion: &Name) -> BTreeMap<Name, u32> {
+        let gate = self.catalog.find_gate(&Target { kind: TargetKind::Exclusion, name: exclusion.clone() });
+        let mut counts = BTreeMap::new();
+        for holder in
+            self.holders.iter().filter(|((its, _), _)| Some(*its) == gate).flat_map(|(_, holders)| holders)
+        {
+            *counts.entry(self.catalog[holder.job].name.clone()).or_default() += holder.count;
+        }
+        counts
     }
 
     /// A job's place in the order is kept for as long as it has a run waiting.

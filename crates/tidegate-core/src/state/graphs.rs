@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidegate_defs::Steps;
+use tidegate_defs::{Steps, Target};
 
 use super::State;
 use crate::collections::Table;
@@ -36,6 +36,24 @@ impl State {
             graph.in_flight().for_each(|step| _ = parents.get_or_insert_with(step, || run));
             open.get_or_insert_with(run, || graph.clone());
         }
+    }
+
+    /// What a step of this job would wait for that `parent`, or a run above it, holds. Definitions
+    /// are checked for that, but a run may have its steps from earlier ones.
+    pub(crate) fn held_above(&self, parent: RunId, job: &str) -> Option<&Target> {
+        let job = &self.catalog[self.catalog.find_job(job)?];
+        let mut above = std::iter::successors(Some(parent), |run| self.graphs.parents.get(run).copied());
+        let shared = above.find_map(|run| {
+            let hold = &self.attempts.get(&run)?.hold;
+            let gate = job.gates.iter().find(|gate| hold.gates.contains(gate));
+            let theirs = &self.catalog[hold.job].exclusions;
+            gate.or(job
+                .exclusions
+                .iter()
+                .map(|own| &own.gate)
+                .find(|own| theirs.iter().any(|each| each.gate == **own)))
+        });
+        shared.map(|gate| &self.catalog[*gate].target)
     }
 
     /// Those that its job had when the run was submitted.

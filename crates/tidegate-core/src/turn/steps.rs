@@ -194,6 +194,12 @@ impl Turn<'_> {
             ""
         };
         let prepared = step.input(&context).map_err(|error| format!("{error}{hint}")).and_then(|input| {
+            if let Some(held) = state.held_above(parent, &step.job) {
+                return Err(format!(
+                    "it would deadlock: a run that it is a step of holds {}",
+                    held.in_words()
+                ));
+            }
             let submission = Submission { job: step.job.clone(), input, ..Submission::default() };
             let submission = submission.idempotency_key(step_key(parent, attempt, &step.name));
             submission.prepare(&state.definitions).map_err(|refusal| refusal.to_string())

@@ -1,4 +1,4 @@
-//! Schedules, calendars, assignments and callbacks.
+//! Schedules, calendars, exclusions, assignments and callbacks.
 
 use serde::{Deserialize, Serialize};
 use tidegate_defs::{Json, Period, Time};
@@ -81,6 +81,16 @@ pub struct CalendarView {
     pub is_on: bool,
     /// The present one, or else the next. Absent once the calendar has run out.
     pub period: Option<Period>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ExclusionView {
+    pub name: String,
+    pub jobs: Vec<String>,
+    pub by_key: bool,
+    /// By job, the attempts that hold it.
+    pub held_by: std::collections::BTreeMap<String, u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ pub struct Status {
     pub routes: Vec<RouteView>,
     pub sources: Vec<SourceView>,
     pub calendars: Vec<super::CalendarView>,
+    pub exclusions: Vec<super::ExclusionView>,
     pub assignments: Vec<super::AssignmentView>,
 }
 

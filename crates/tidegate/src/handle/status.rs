@@ -11,22 +11,23 @@ use crate::views::Views;
 
 impl Handle {
     pub async fn status(&self) -> Result<Status, Error> {
-        let nodes = self.nodes().await?;
-        let all = |views: &Views| {
-            Ok((views.gates(), views.routes(), views.sources(), views.calendars(), views.assignments()))
-        };
-        let (gates, routes, sources, calendars, assignments) = self.view(all).await?;
-        Ok(Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            definitions_version: self.shared.published.definitions().version,
-            nodes,
-            jobs: self.jobs().await?,
-            gates,
-            routes,
-            sources,
-            calendars,
-            assignments,
+        let (nodes, jobs) = (self.nodes().await?, self.jobs().await?);
+        let definitions_version = self.shared.published.definitions().version;
+        self.view(move |views| {
+            Ok(Status {
+                version: env!("CARGO_PKG_VERSION").into(),
+                definitions_version,
+                nodes,
+                jobs,
+                gates: views.gates(),
+                routes: views.routes(),
+                sources: views.sources(),
+                calendars: views.calendars(),
+                exclusions: views.exclusions(),
+                assignments: views.assignments(),
+            })
         })
+        .await
     }
 
     /// Jobs that are defined or have unfinished runs, by name.
