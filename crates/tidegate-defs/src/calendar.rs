@@ -1,7 +1,7 @@
 //! Sets of periods.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Span;
@@ -13,6 +13,7 @@ use crate::{Name, Time, Times};
 
 /// Periods that run into each other are followed this far at a time, since they may never end.
 const MAX_JOINED: usize = 1000;
+const ANSWERS_KEPT: usize = 1000;
 
 pub type Calendars = BTreeMap<Name, Arc<Calendar>>;
 
@@ -30,6 +31,9 @@ pub struct Calendar {
     /// In order, and apart from each other.
     fixed: Vec<Period>,
     series: Vec<Series>,
+    /// Answers of `first_ending_after`, by the time asked about. Thousands of schedules may except
+    /// one calendar, and they all ask about the same days.
+    answers: Arc<Mutex<BTreeMap<Time, Option<Period>>>>,
     pub(crate) table: toml::Table,
 }
 
@@ -101,12 +105,23 @@ impl Calendar {
             last.end = if joins { last.end.max(next.end) } else { last.end };
             joins
         });
-        Self { zone, fixed, series, table: toml::Table::new() }
+        Self { zone, fixed, series, answers: Arc::default(), table: toml::Table::new() }
     }
 
     /// The earliest of its periods that is not over at `time`. Others may overlap it.
     pub(crate) fn first_ending_after(&self, time: Time) -> Option<Period> {
-        (0..=self.series.len()).filter_map(|part| self.first_of(part, time)).min()
+        let answers = || self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        // An answer holds until its period ends.
+        let known = answers().range(..=time).next_back().map(|(_, answer)| *answer);
+        known.filter(|answer| answer.is_none_or(|period| time < period.end)).unwrap_or_else(|| {
+            let (answer, mut answers) =
+                ((0..=self.series.len()).filter_map(|part| self.first_of(part, time)).min(), answers());
+            if answers.len() >= ANSWERS_KEPT {
+                answers.clear();
+            }
+            answers.insert(time, answer);
+            answer
+        })
     }
 
     /// Of one series, or after the last of those, of the fixed periods.
