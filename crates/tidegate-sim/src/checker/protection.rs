@@ -44,7 +44,10 @@ impl Checker {
     /// A node that is away for its lease serves on an equal share. That may pass a limit.
     pub(crate) fn note_absence(&mut self, from: Micros, until: Micros) {
         self.note_traffic(until + SETTLING + LONGEST_REQUEST);
-        if until - from >= LEASE && self.nodes.len() > 1 {
+        // A node that is cut off again before the shares are agreed stays on its equal share.
+        if self.equal_shares.iter().any(|span| (span.start..span.end - LONGEST_REQUEST).contains(&from)) {
+            self.equal_shares.push(from..until + SETTLING + LONGEST_REQUEST);
+        } else if until - from >= LEASE && self.nodes.len() > 1 {
             self.equal_shares.push(from + LEASE..until + SETTLING + LONGEST_REQUEST);
         }
     }
