@@ -58,7 +58,9 @@ def request(url: str) -> None:
 
 def tidegate(*arguments: str, stdin: str = "") -> Any:
     command = ["tidegate", "--json", *arguments]
-    return json.loads(subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout)
+    return json.loads(
+        subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout
+    )
 
 
 def look() -> tuple[bool, dict[str, int]]:
