@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, ClassVar
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -21,7 +21,7 @@ class Backend(ThreadingHTTPServer):
     health = "healthy"
     busy = most_busy = 0
     lock = threading.Lock()
-    seen: Counter[str] = Counter()
+    seen: ClassVar[Counter[str]] = Counter()
 
 
 class Call(BaseHTTPRequestHandler):
