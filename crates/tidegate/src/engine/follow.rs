@@ -67,8 +67,6 @@ impl Engine {
     pub(super) fn notice(&mut self, state: &mut State, facts: &[Fact]) {
         self.published.contact.set_turn(state.head().turn);
         self.duties.last_run_seen = self.duties.last_run_seen.max(state.head().last_run);
-        let last = Some(state.last_event());
-        self.published.last_event.send_if_modified(|known| std::mem::replace(known, last) != last);
         for fact in facts {
             match fact {
                 Fact::Finished { run, .. } if !self.watchers.is_empty() => drop(self.watchers.remove(run)),
@@ -86,6 +84,9 @@ impl Engine {
                 _ => {}
             }
         }
+        // Last, so that a token is revoked before its stream can be given what came after.
+        let last = Some(state.last_event());
+        self.published.last_event.send_if_modified(|known| std::mem::replace(known, last) != last);
     }
 
     /// Takes in the latest heartbeats.
