@@ -9,8 +9,19 @@ use tidegate::{Attempt, Submission, Target};
 use crate::rig::{Input, NOOP, Rig, TOKEN, noop, per_second, preload, serve};
 
 fn resident_bytes() -> Result<f64> {
+    status_bytes("VmRSS:")
+}
+
+/// In megabytes, at its peak.
+pub async fn growth(work: impl Future<Output = Result<f64>>) -> Result<f64> {
+    let before = resident_bytes()?;
+    work.await?;
+    Ok((status_bytes("VmHWM:")? - before) / 1e6)
+}
+
+fn status_bytes(name: &str) -> Result<f64> {
     let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).context("no such line")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
 }
 

@@ -6,8 +6,10 @@
 //! | `scenario` | The scenarios and their sizes |
 //! | `library`, `remote`, `footprint` | Measuring through the library, through HTTP, and at rest |
 //! | `routes`, `layer` | The proxy beside HAProxy, and the guard alone |
+//! | `pool`, `adapters`, `sources` | The pool beside deadpool, and each client beside a bare loop |
 //! | `rig`, `client` | A node in a scratch folder, and a lean HTTP client |
 
+mod adapters;
 mod client;
 mod footprint;
 mod layer;
@@ -18,6 +20,7 @@ mod rig;
 mod routes;
 mod scenario;
 mod scheduling;
+mod sources;
 
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,6 +49,9 @@ struct Arguments {
     /// Measure the first scenario once, in this process, and print the figure
     #[arg(long)]
     once: bool,
+    /// With --once, measure the bare loop that stands beside the scenario
+    #[arg(long)]
+    bare: bool,
     /// Be the client process of the first scenario
     #[arg(long, hide = true)]
     client_of: Option<std::net::SocketAddr>,
@@ -53,7 +59,7 @@ struct Arguments {
 
 fn main() -> Result<()> {
     tidegate::keeper::enter();
-    let Arguments { scenarios, repeat, scale, postgres, once, client_of } = Arguments::parse();
+    let Arguments { scenarios, repeat, scale, postgres, once, bare, client_of } = Arguments::parse();
     rig::ON_POSTGRES.store(postgres, Relaxed);
     let applies = |scenario: &Scenario| postgres || !scenario.needs_postgres();
     ensure!(client_of.is_some() || scenarios.iter().all(applies), "that scenario needs --postgres");
@@ -67,7 +73,7 @@ fn main() -> Result<()> {
         println!("{}", runtime.block_on(remote::be_client(scenarios[0], scale, server))?);
     } else if once {
         let measured = tokio::runtime::Runtime::new()?
-            .block_on(async { tokio::spawn(scenarios[0].measure(scale)).await });
+            .block_on(async { tokio::spawn(scenarios[0].measure(scale, bare)).await });
         println!("{}", measured??);
     } else {
         println!("{}", compare(&scenarios, repeat, scale)?);
@@ -78,16 +84,31 @@ fn main() -> Result<()> {
 /// Each measurement has a process of its own, so that none inherits another's memory.
 fn compare(scenarios: &[Scenario], repeat: usize, scale: f64) -> Result<Table> {
     let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header(["Scenario", "Median", "Range", "Unit"]);
+    table.load_style(presets::ASCII_MARKDOWN).set_header([
+        "Scenario",
+        "Median",
+        "Range",
+        "Unit",
+        "Bare loop",
+        "Ratio",
+    ]);
     for scenario in scenarios {
-        let measure = |_| {
-            figure_of(this_program(*scenario, scale)?.arg("--once")).with_context(|| scenario.to_string())
+        let measure = |bare: Option<&str>| {
+            figure_of(this_program(*scenario, scale)?.arg("--once").args(bare))
+                .with_context(|| scenario.to_string())
         };
-        let mut figures: Vec<f64> = (0..repeat.max(1)).map(measure).collect::<Result<_>>()?;
-        figures.sort_by(f64::total_cmp);
+        let (mut figures, mut bare) = (Vec::new(), Vec::new());
+        for _ in 0..repeat.max(1) {
+            figures.push(measure(None)?);
+            bare.extend(scenario.has_bare_loop().then(|| measure(Some("--bare"))).transpose()?);
+        }
+        [&mut figures, &mut bare].into_iter().for_each(|each| each.sort_by(f64::total_cmp));
         let [low, median, high] = [0, figures.len() / 2, figures.len() - 1].map(|at| round(figures[at]));
+        let beside =
+            bare.get(bare.len() / 2).map(|bare| [*bare, figures[figures.len() / 2] / bare].map(round));
         eprintln!("{scenario}: {median} {}", scenario.unit());
-        table.add_row([scenario.to_string(), median, format!("{low} to {high}"), scenario.unit().into()]);
+        let row = [scenario.to_string(), median, format!("{low} to {high}"), scenario.unit().into()];
+        table.add_row(row.into_iter().chain(beside.unwrap_or_default()));
     }
     Ok(table)
 }

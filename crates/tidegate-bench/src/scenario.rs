@@ -1,12 +1,13 @@
 //! What is measured.
 
 use anyhow::Result;
+use tidegate_lab::FileProtocol::{Ftp, Sftp};
 
 use crate::library::{self, Shape};
 use crate::routes::{self, Front};
-use crate::{footprint, layer, pool, remote, scheduling};
+use crate::{adapters, footprint, layer, pool, remote, scheduling, sources};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Scenario {
     /// A backlog drained by a Rust handler that does nothing
@@ -94,18 +95,42 @@ pub enum Scenario {
     PoolDeadpool,
     /// Until one of three nodes has 90% of a route's limit
     ShareMoves,
+    /// How much the process grows at most while it uploads 1 GB by SFTP
+    UploadMemory,
+    /// `sql` jobs that insert a row. From here on, each has a bare loop beside it
+    SqlPostgres,
+    SqlMysql,
+    PublishAmqp,
+    PublishMqtt,
+    PooledCalls,
+    /// Files of 1 kB
+    UploadFtp,
+    UploadSftp,
+    /// One file of 1 GB
+    UploadFtpLarge,
+    UploadSftpLarge,
+    FromQueue,
+    FromTopic,
+    FromDirectory,
+    FromQuery,
 }
 
 impl Scenario {
+    pub fn has_bare_loop(self) -> bool {
+        self >= Self::SqlPostgres
+    }
+
     pub fn unit(self) -> &'static str {
         match self {
             Self::Latency | Self::ShareMoves | Self::Ticks => "ms",
             Self::Memory | Self::MemoryKeyed => "bytes a run",
             Self::Pool | Self::PoolDeadpool => "checkouts a second",
-            Self::IdleMemory => "MB",
+            Self::IdleMemory | Self::UploadMemory => "MB",
             Self::IdleCpu => "% of a core",
             Self::Admission | Self::Layer => "ns",
-            Self::RouteLarge | Self::RouteLargeHaproxy => "MB a second",
+            Self::RouteLarge | Self::RouteLargeHaproxy | Self::UploadFtpLarge | Self::UploadSftpLarge => {
+                "MB a second"
+            }
             Self::Route
             | Self::RouteHaproxy
             | Self::RouteQueued
@@ -130,7 +155,9 @@ impl Scenario {
     pub fn runs(self, scale: f64) -> u64 {
         let usual = match self {
             Self::Latency => 500,
-            Self::Commands => 2000,
+            Self::Commands | Self::UploadFtp | Self::UploadSftp => 2000,
+            Self::UploadFtpLarge | Self::UploadSftpLarge | Self::UploadMemory => 1000,
+            _ if self.has_bare_loop() => 30_000,
             Self::Ticks | Self::Steps => 10_000,
             Self::DrainLarge | Self::Calls => 50_000,
             Self::Memory | Self::MemoryKeyed | Self::Load => 1_000_000,
@@ -139,10 +166,28 @@ impl Scenario {
         (f64::from(usual) * scale).ceil() as u64
     }
 
-    pub async fn measure(self, scale: f64) -> Result<f64> {
+    pub async fn measure(self, scale: f64, is_bare: bool) -> Result<f64> {
         let (runs, million, plain) = (self.runs(scale), (1e6 * scale) as u64, Shape::default());
         let beside = |rule| library::drain(runs, Shape { blocked: Some((million, rule)), ..plain });
         match self {
+            Self::SqlPostgres => adapters::postgres(runs, is_bare).await,
+            Self::SqlMysql => adapters::mysql(runs, is_bare).await,
+            Self::PublishAmqp => adapters::amqp(runs, is_bare).await,
+            Self::PublishMqtt => adapters::mqtt(runs, is_bare).await,
+            Self::PooledCalls => adapters::http(runs, is_bare).await,
+            Self::UploadFtp => adapters::upload(Ftp, runs, 1000, is_bare).await,
+            Self::UploadSftp => adapters::upload(Sftp, runs, 1000, is_bare).await,
+            Self::UploadFtpLarge => {
+                Ok(adapters::upload(Ftp, 1, runs * 1_000_000, is_bare).await? * runs as f64)
+            }
+            Self::UploadSftpLarge => {
+                Ok(adapters::upload(Sftp, 1, runs * 1_000_000, is_bare).await? * runs as f64)
+            }
+            Self::UploadMemory => footprint::growth(adapters::upload(Sftp, 1, runs * 1_000_000, false)).await,
+            Self::FromQueue => sources::queue(runs, is_bare).await,
+            Self::FromTopic => sources::topic(runs, is_bare).await,
+            Self::FromDirectory => sources::directory(runs, is_bare).await,
+            Self::FromQuery => sources::query(runs, is_bare).await,
             Self::Drain => library::drain(runs, plain).await,
             Self::Limited => library::drain(runs, Shape { limit: Some(64), ..plain }).await,
             Self::Ordered => library::drain(runs, Shape { keys: Some(1000), ..plain }).await,

@@ -37,6 +37,8 @@ pub(crate) enum Block {
     NodePaused,
     Slots,
     CommandSlots,
+    /// The node's pool for the job's connection has no room.
+    Pool(GateId),
     /// Another node has fewer commands.
     OverShare,
 }
@@ -109,7 +111,7 @@ impl Rule {
 impl Block {
     /// Whether another node may well have no such obstacle, for as long as this one does.
     pub(crate) fn is_of_this_node(self) -> bool {
-        matches!(self, Self::NoTaker | Self::Unassigned | Self::AssignmentFull(_))
+        matches!(self, Self::NoTaker | Self::Unassigned | Self::AssignmentFull(_) | Self::Pool(_))
     }
 
     pub(crate) fn is_want_of_slots(self) -> bool {
@@ -132,6 +134,7 @@ impl Block {
             | Self::Recovering
             | Self::NodePaused => Scope::Job(job),
             Self::Slots => Scope::Slots,
+            Self::Pool(pool) => Scope::Pool(pool),
             Self::CommandSlots | Self::OverShare => Scope::CommandSlots,
         }
     }

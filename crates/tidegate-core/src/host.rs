@@ -19,7 +19,11 @@ pub struct Capacity {
     pub command_slots: u32,
     pub runs_commands: bool,
     pub runs_http: bool,
+    /// `sql`, `publish` and `transfer` jobs.
+    pub runs_connections: bool,
     pub runs_schedules: bool,
+    /// Those outside Tidegate. Any node reads events.
+    pub reads_sources: bool,
     /// The `worker` jobs that have a handler in this process.
     pub handlers: Vec<Name>,
 }

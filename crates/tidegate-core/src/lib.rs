@@ -52,16 +52,16 @@ pub use host::{Capacity, PollId};
 pub use meter::Bucket;
 pub use peers::Peer;
 pub use record::{
-    Answer, Credential, Cursor, Linger, Measure, MeterId, Pause, Record, RecordId, Role, Served,
+    Answer, Credential, Cursor, Linger, Measure, MeterId, Pause, Reader, Record, RecordId, Role, Served,
     TemporaryLimit, Versioned,
 };
 pub use refusal::Refusal;
 pub use run::{Phase, Progress, RunId, RunState, Ticket};
 pub use share::{SHARE_LEASE, Share};
-pub use state::State;
+pub use state::{Room, State};
 pub use turn::{
-    Accepted, Action, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency, Prepared,
-    Start, Submission, Turn,
+    Accepted, Action, Arrival, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency,
+    Prepared, Start, Submission, Taken, Turn,
 };
 pub use view::{AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan, ScheduleUse};
 pub use why::{Reason, ReasonCode};

@@ -1,12 +1,12 @@
 //! The nodes, as far as this one must know what each can take.
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use tidegate_defs::{Name, Target, Work};
 
 use crate::check::Block;
 use crate::ids::{GateId, JobId};
 use crate::state::{Packed, Status};
-use crate::{Capacity, NodeId, State};
+use crate::{Capacity, NodeId, Room, State};
 
 /// Another node that is up and taking work.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub struct Peer {
     pub polled: Vec<Name>,
     /// Those that they have asked for lately.
     pub asked: Vec<Name>,
+    /// By connection.
+    pub pools: Vec<(Name, Room)>,
 }
 
 /// What a node can run by itself.
@@ -25,6 +27,7 @@ pub(crate) struct Abilities {
     pub(crate) handlers: HashSet<JobId>,
     pub(crate) polled: HashSet<JobId>,
     asked: HashSet<JobId>,
+    pub(crate) pools: HashMap<GateId, Room>,
     /// Holds the node's pause.
     pub(crate) gate: GateId,
     /// For each assignment that is bound to the node, how many it has now.
@@ -41,7 +44,10 @@ pub(crate) struct Load {
 }
 
 impl Abilities {
-    pub(crate) fn new(Peer { capacity, polled, asked }: &Peer, catalog: &mut crate::state::Catalog) -> Self {
+    pub(crate) fn new(
+        Peer { capacity, polled, asked, pools }: &Peer,
+        catalog: &mut crate::state::Catalog,
+    ) -> Self {
         let mut ids = |jobs: &[Name]| jobs.iter().map(|job| catalog.intern_job(job)).collect();
         let (handlers, polled, asked) = (ids(&capacity.handlers), ids(polled), ids(asked));
         Self {
@@ -49,6 +55,7 @@ impl Abilities {
             handlers,
             polled,
             asked,
+            pools: pools.iter().map(|(name, room)| (catalog.intern_pool(name), room.clone())).collect(),
             gate: catalog.intern_gate(&Target::node(capacity.name.clone())),
             slots: Vec::new(),
             is_named: false,
@@ -63,6 +70,7 @@ impl Abilities {
         match work {
             Work::Command(_) => self.capacity.runs_commands,
             Work::Http(_) => self.capacity.runs_http,
+            Work::Sql(_) | Work::Publish(_) | Work::Transfer(_) => self.capacity.runs_connections,
             Work::Worker => self.handlers.contains(&job),
             Work::Steps(_) => false,
         }
@@ -76,6 +84,7 @@ impl State {
             self.host.peers.iter_mut().for_each(|peer| self.placement.share_slots(peer));
             self.host.known_peers = peers;
             self.queues.wake_takers();
+            self.stir_readers();
         }
     }
 
@@ -93,6 +102,8 @@ impl State {
             Some(Block::Unassigned)
         } else if self.catalog[node.gate].pause.is_some() {
             Some(Block::NodePaused)
+        } else if let Some(pool) = self.catalog[ticket.job].pool.filter(|pool| !self.has_room(node, *pool)) {
+            Some(Block::Pool(pool))
         } else if let Err(block) = seat {
             Some(block)
         } else if load.slots >= capacity.slots {
@@ -123,6 +134,7 @@ impl State {
                 && node.has_slots_for(work)
                 && self.catalog[node.gate].pause.is_none()
                 && self.is_open_to(node, ticket)
+                && entry.pool.is_none_or(|pool| !node.pools.get(&pool).is_some_and(Room::is_shut))
         };
         let mut nodes = self.host.peers.iter().chain((!self.host.draining).then_some(&self.host.own));
         let has_worker = || {

@@ -40,6 +40,7 @@ pub(crate) enum Scope {
     /// Room under an assignment's `awaiting`.
     Awaiting(usize),
     Exclusion(GateId),
+    Pool(GateId),
 }
 
 /// Higher priorities first, then whichever flow has gone longest without a start.
@@ -194,7 +195,10 @@ impl Queues {
     pub(crate) fn wake_stream(&mut self, stream: StreamId) {
         for flow in (0..=MAX_PRIORITY).map(|priority| FlowId::new(stream, priority)) {
             let place = self.flows.get(flow.0 as usize).and_then(|flow| Some(flow.as_ref()?.place));
-            if matches!(place, Some(Place::Parked(Scope::Job(_) | Scope::Slots | Scope::Assigned(_)))) {
+            if matches!(
+                place,
+                Some(Place::Parked(Scope::Job(_) | Scope::Slots | Scope::Assigned(_) | Scope::Pool(_)))
+            ) {
                 self.shift(flow, Place::Ready { woken_by: None });
             }
         }
@@ -215,6 +219,13 @@ impl Queues {
         for ((_, key), flows) in std::mem::take(&mut self.parked_lanes).iter() {
             flows.iter().for_each(|flow| self.rejoin(*flow, *key));
         }
+    }
+
+    pub(crate) fn awaited_pools(&self) -> impl Iterator<Item = GateId> {
+        self.parked_flows.range(Scope::Pool(GateId(0))..).filter_map(|(scope, flows)| match scope {
+            Scope::Pool(pool) if !flows.is_empty() => Some(*pool),
+            _ => None,
+        })
     }
 
     pub(crate) fn has_ready(&self) -> bool {

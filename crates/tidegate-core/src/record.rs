@@ -45,6 +45,10 @@ pub enum Record {
     /// The key that callback tokens are derived with.
     Seal([u64; 2]),
     Answer(RunId, Answer),
+    /// By source.
+    Reader(Name, Reader),
+    /// A file or row that a source has taken, and that is still where it was.
+    Seen(Name, Name),
 }
 
 #[derive(
@@ -75,6 +79,8 @@ pub enum RecordId {
     Plan(Name, RunId),
     Seal,
     Answer(RunId),
+    Reader(Name),
+    Seen(Name, Name),
 }
 
 impl Record {
@@ -102,6 +108,8 @@ impl Record {
             Self::Graph(run, _) => RecordId::Graph(*run),
             Self::Plan(job, last, _) => RecordId::Plan(job.clone(), *last),
             Self::Seal(_) => RecordId::Seal,
+            Self::Reader(source, _) => RecordId::Reader(source.clone()),
+            Self::Seen(source, identity) => RecordId::Seen(source.clone(), identity.clone()),
             Self::Answer(run, _) => RecordId::Answer(*run),
         }
     }
@@ -131,13 +139,18 @@ impl RecordId {
                 format!("{target} key {key}")
             }
             Self::Linger(token) => format!("{} {}", token.run, token.attempt),
-            Self::Cursor(job, name) | Self::Schedule(job, name) | Self::Served(job, Some(name)) => {
+            Self::Cursor(job, name)
+            | Self::Seen(job, name)
+            | Self::Schedule(job, name)
+            | Self::Served(job, Some(name)) => {
                 format!("{job} {name}")
             }
             Self::Graph(run) | Self::Answer(run) => run.to_string(),
             Self::Plan(job, last) => format!("{job} {last}"),
             Self::RunOut(name) | Self::Served(name, None) => name.to_string(),
-            Self::Credential(name) | Self::Policy(name) | Self::Feed(name) => name.to_string(),
+            Self::Credential(name) | Self::Policy(name) | Self::Feed(name) | Self::Reader(name) => {
+                name.to_string()
+            }
         }
     }
 }
@@ -205,6 +218,13 @@ impl Cursor {
     pub(crate) fn starting(now: Time) -> Self {
         Self { through: now, skipped: 0, judged: now, open: Vec::new() }
     }
+}
+
+/// The one node that reads a source.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reader {
+    pub node: NodeId,
+    pub since: Steady,
 }
 
 /// When a job last had an exclusion that another was waiting for.

@@ -8,7 +8,9 @@ mod exclusions;
 mod graphs;
 mod health;
 mod holds;
+mod intake;
 mod placement;
+mod pools;
 mod records;
 mod routed;
 mod schedules;
@@ -21,6 +23,7 @@ use std::time::Duration;
 pub(crate) use catalog::{Catalog, Reserved};
 pub(crate) use health::Finding;
 pub(crate) use holds::{Attempt, Lingering};
+pub use pools::Room;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use routed::Conference;
@@ -48,6 +51,7 @@ pub struct State {
     pub(crate) last_event: u64,
     /// Each event source's cursor.
     pub(crate) feeds: BTreeMap<Name, u64>,
+    pub(crate) intake: intake::Intake,
     pub(crate) catalog: Catalog,
     pub(crate) keys: Keys,
     pub(crate) tickets: Paged<Packed>,
@@ -68,6 +72,8 @@ pub struct State {
     pub(crate) placement: placement::Placement,
 
     pub(crate) loads: Table<NodeId, Load>,
+    /// How many of a node's attempts have a connection of a pool.
+    pub(crate) pool_use: Table<(NodeId, GateId), u32>,
     /// After a failover, the nodes that have not declared their attempts yet.
     pub(crate) recovery: Option<Vec<NodeId>>,
 
@@ -140,6 +146,8 @@ impl State {
             almanac: Default::default(),
             placement: Default::default(),
             loads: Table::default(),
+            pool_use: Table::default(),
+            intake: Default::default(),
             recovery: None,
             host: Host::new(own),
             queues: Queues::default(),
@@ -259,6 +267,7 @@ impl State {
             *watch,
             sources.next(),
             self.conference.review_at,
+            self.intake.review_at,
         ];
         let steady = steady.into_iter().flatten();
         wall.chain(steady.map(|at| at.since(now.steady))).min()
@@ -267,6 +276,7 @@ impl State {
     /// From now on nothing starts on this node, and it submits no ticks.
     pub fn drain(&mut self) {
         self.host.draining = true;
+        self.stir_readers();
     }
 
     /// Offers a remote worker's room for up to `room` runs of these jobs.

@@ -10,6 +10,7 @@ mod breakers;
 mod callbacks;
 mod configure;
 mod feed;
+mod intake;
 mod leases;
 mod mailed;
 mod nodes;
@@ -24,6 +25,7 @@ mod ticks;
 use std::sync::Arc;
 
 pub use actions::{Action, Finished};
+pub use intake::{Arrival, Taken};
 pub use leases::ENDLESS_LEASE;
 pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Submission};
 pub(crate) use ticks::CLOCK_CORRECTION;
@@ -78,6 +80,7 @@ impl State {
         !turn.state.conference.agenda.is_empty()
             || turn.state.unfed_after().is_some()
             || !turn.state.graphs.unopened.is_empty()
+            || !turn.state.sources_to_claim().is_empty()
             || turn.ring_own_alarms()
             || turn.state.next_starved().is_some()
             || turn.next_startable(&mut STEPS_PER_TURN.clone()).is_some()
@@ -93,6 +96,7 @@ impl Turn<'_> {
     pub fn finish(mut self) -> Decided {
         self.hear_guard();
         self.ring_alarms();
+        self.claim_sources();
         self.advance_graphs();
         let starts = self.admit();
         // A step may have expired.
@@ -111,6 +115,11 @@ impl Turn<'_> {
             stops: outbox.stops,
             events,
         }
+    }
+
+    /// Publishes what the node has seen of the world outside.
+    pub fn remark(&mut self, kind: EventKind, subject: Target, message: String) {
+        self.events.push(Event::new(kind, subject, results::storable(message)));
     }
 
     fn now(&self) -> Now {

@@ -58,6 +58,8 @@ pub enum ReasonCode {
     NoWorker,
     Slots,
     CommandSlots,
+    /// Its pool is full, or can't reach its server.
+    Connection,
     Draining,
     CutOff,
     Recovering,

@@ -30,6 +30,8 @@ impl Domain {
             command_slots: 0,
             runs_commands: false,
             runs_http: false,
+            runs_connections: false,
+            reads_sources: false,
             runs_schedules: true,
             handlers: vec!["a".into()],
         };

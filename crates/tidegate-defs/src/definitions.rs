@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
 
 use crate::{
-    Assignment, Calendar, Calendars, Checked, Diagnostics, Exclusion, Job, Layer, Mistake, Name, Route,
-    Settings, Source, SourceFile, Sources, Target, TargetKind, parse,
+    Assignment, Calendar, Calendars, Checked, Connection, Diagnostics, Exclusion, Job, Layer, Mistake, Name,
+    Route, Settings, Source, SourceFile, Sources, Target, TargetKind, parse,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -19,6 +19,7 @@ pub struct Definitions {
     pub gates: BTreeMap<Name, Arc<Gate>>,
     pub routes: BTreeMap<Name, Arc<Route>>,
     pub sources: BTreeMap<Name, Arc<Source>>,
+    pub connections: BTreeMap<Name, Arc<Connection>>,
     pub calendars: Calendars,
     pub exclusions: BTreeMap<Name, Arc<Exclusion>>,
     pub assignments: BTreeMap<Name, Arc<Assignment>>,
@@ -85,6 +86,7 @@ impl Definitions {
     pub fn has(&self, target: &Target) -> bool {
         match target.kind {
             TargetKind::Source => self.sources.contains_key(&target.name),
+            TargetKind::Connection => self.connections.contains_key(&target.name),
             TargetKind::Calendar => self.calendars.contains_key(&target.name),
             _ => self.layer(target).is_some(),
         }
@@ -165,6 +167,7 @@ impl Definitions {
             .chain(self.gates.iter().map(|(name, gate)| (TargetKind::Gate, name, &gate.table)))
             .chain(self.routes.iter().map(|(name, route)| (TargetKind::Route, name, &route.table)))
             .chain(self.sources.iter().map(|(name, source)| (TargetKind::Source, name, &source.table)))
+            .chain(self.connections.iter().map(|(name, each)| (TargetKind::Connection, name, &each.table)))
             .chain(self.calendars.iter().map(|(name, each)| (TargetKind::Calendar, name, &each.table)))
             .chain(self.exclusions.iter().map(|(name, each)| (TargetKind::Exclusion, name, &each.table)))
             .chain(self.assignments.iter().map(|(name, each)| (TargetKind::Assignment, name, &each.table)))
@@ -186,6 +189,10 @@ fn differences(path: &str, before: &Table, after: &Table, lines: &mut Vec<String
             }
             (before, after) if before != after && key == "ics_events" => {
                 lines.push(format!("{path}ics: its events have changed"));
+            }
+            // It may hold a password, and changes are logged.
+            (before, after) if before != after && key == "url" && path.is_empty() => {
+                lines.push("url has changed".into())
             }
             (before, after) if before != after => {
                 lines.push(format!("{path}{key}: {} -> {}", shown(before), shown(after)));

@@ -41,7 +41,8 @@ impl Diagnostic {
         let line_end = text[start..].find('\n').map_or(text.len(), |length| start + length);
         let line = text[..line_start].matches('\n').count() + 1;
         let end = text.floor_char_boundary(span.end).clamp(start, line_end);
-        let snippet = Snippet::source(&text[line_start..line_end])
+        let quoted = without_password(&text[line_start..line_end]);
+        let snippet = Snippet::source(&quoted)
             .line_start(line)
             .path(file)
             .annotation(AnnotationKind::Primary.span(start - line_start..end - line_start));
@@ -52,6 +53,18 @@ impl Diagnostic {
         let column = text[line_start..start].chars().count() + 1;
         Self { warning, file: file.into(), line, column, cause: mistake.cause, fix: mistake.fix, rendered }
     }
+}
+
+/// Of the same length, so that a span still fits.
+fn without_password(line: &str) -> String {
+    let hide = || {
+        let user = line.find("://")? + 3;
+        let url = line[user..].split(['"', '\'']).next()?;
+        let (start, end) = (url.find(':')? + 1, url.rfind('@')?);
+        let stars = "*".repeat(end.checked_sub(start)?);
+        Some([&line[..user + start], &stars, &line[user + end..]].concat())
+    };
+    hide().unwrap_or_else(|| line.into())
 }
 
 /// Everything that is wrong with a set of definitions.

@@ -34,6 +34,14 @@ pub enum EventKind {
     ScheduleOverdue,
     #[strum(serialize = "calendar.ended")]
     CalendarEnded,
+    #[strum(serialize = "connection.down")]
+    ConnectionDown,
+    #[strum(serialize = "connection.up")]
+    ConnectionUp,
+    #[strum(serialize = "source.failing")]
+    SourceFailing,
+    #[strum(serialize = "source.recovered")]
+    SourceRecovered,
     #[strum(serialize = "node.lost")]
     NodeLost,
     #[strum(serialize = "node.restarting")]

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Context, FillError, Json, Key, Layer, Name, Request, Schedule, Steps, Template, Time};
+use crate::{
+    Command, Context, FillError, Json, Key, Layer, Name, Publish, Request, Schedule, Sql, Steps, Template,
+    Time, Transfer,
+};
 
 pub const MAX_PRIORITY: u8 = 9;
 pub const MAX_KEY_BYTES: usize = 512;
@@ -37,6 +40,9 @@ pub enum Kind {
     Shell,
     Http,
     Worker,
+    Sql,
+    Publish,
+    Transfer,
     Steps,
 }
 
@@ -45,6 +51,9 @@ pub enum Work {
     Command(Command),
     Http(Box<Request>),
     Worker,
+    Sql(Box<Sql>),
+    Publish(Box<Publish>),
+    Transfer(Box<Transfer>),
     Steps(Steps),
 }
 
@@ -64,6 +73,8 @@ pub struct Terms {
     pub defer: Option<Name>,
     /// The attempt only hands the work over, and a callback ends it.
     pub is_async: bool,
+    /// The pool that it has a connection of.
+    pub connection: Option<Name>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,7 +121,9 @@ impl Job {
 
     /// The job under a policy. A `linger` that the definition leaves out follows the timeout.
     pub fn with_timeout(&self, timeout: Option<Duration>, on_timeout: OnTimeout) -> Self {
-        let follows = self.kind == Kind::Http && !self.terms.is_async && !self.table.contains_key("linger");
+        let follows = matches!(self.kind, Kind::Http | Kind::Sql)
+            && !self.terms.is_async
+            && !self.table.contains_key("linger");
         let linger = timeout.filter(|_| follows).unwrap_or(self.terms.linger);
         let terms = Terms { timeout, on_timeout, linger, ..Terms::clone(&self.terms) };
         Self { terms: Arc::new(terms), ..self.clone() }
@@ -147,6 +160,9 @@ impl Job {
             Work::Command(command) => command.check(&context)?,
             Work::Http(request) => request.check(&context)?,
             Work::Steps(steps) => steps.check(&context)?,
+            Work::Sql(sql) => drop(sql.fill(&context)?),
+            Work::Publish(publish) => drop(publish.fill(&context)?),
+            Work::Transfer(transfer) => drop(transfer.fill(&context)?),
             Work::Worker => {}
         }
         Ok(Placed { key, cost })

@@ -5,6 +5,7 @@
 //! | `files`, `parse`, `diagnostic` | Read files, and report every mistake with its place and fix |
 //! | `definitions` | A checked set of jobs, gates, routes and sources; merging and comparing sets |
 //! | `job`, `command`, `request`, `route`, `source`, `event`, `schedule`, `settings` | What a definition holds |
+//! | `connection`, `sql`, `publish`, `transfer` | Pooled servers, and the work that is done on them |
 //! | `limits`, `rate`, `layer`, `policy` | Gate keys, and the layers that they are set in |
 //! | `template`, `address`, `body`, `hosts` | Fill a value from a run's input, keeping it data |
 //! | `cron`, `recurrence`, `times`, `zone` | When something fires, through a zone's clock changes |
@@ -16,6 +17,7 @@ mod address;
 mod body;
 mod calendar;
 mod command;
+mod connection;
 mod cron;
 mod deadlock;
 mod definitions;
@@ -32,6 +34,7 @@ mod name;
 mod parse;
 mod placement;
 mod policy;
+mod publish;
 mod rate;
 mod recurrence;
 mod request;
@@ -40,15 +43,18 @@ mod schedule;
 mod secret;
 mod settings;
 mod source;
+mod sql;
 mod steps;
 mod template;
 mod time;
 mod times;
+mod transfer;
 mod zone;
 
 pub use address::Address;
 pub use calendar::{Calendar, Calendars, Period};
 pub use command::{Command, ExitCodes};
+pub use connection::{Connection, Locator, PoolDefaults, PoolKeys, Protocol, Tls};
 pub use cron::{Cron, Dialect};
 pub use definitions::{Change, ChangeKind, Definitions, Gate};
 pub use diagnostic::{Diagnostic, Diagnostics, Mistake};
@@ -64,6 +70,7 @@ pub use name::{Key, Name, Target, TargetKind, check_name, nearest};
 pub use parse::Checked;
 pub use placement::{Assignment, Exclusion, Matcher, Workshift};
 pub use policy::Policy;
+pub use publish::{Destination, Message, Publish};
 pub use rate::Rate;
 pub use recurrence::Recurrence;
 pub use request::Request;
@@ -71,10 +78,12 @@ pub use route::{Fallback, Proxy, Route};
 pub use schedule::{Missed, NamedSchedule, Overlap, Schedule};
 pub use secret::{Secret, SecretPlace, Text};
 pub use settings::{Retention, Settings};
-pub use source::Source;
+pub use source::{After, Directory, Feed, Format, Source};
+pub use sql::{Param, Sql};
 pub use steps::{Step, Steps, When};
 pub use strum::VariantNames;
 pub use template::{Context, FillError, Template};
 pub use time::{Time, parse_duration, show_duration};
 pub use times::Times;
+pub use transfer::Transfer;
 pub use zone::{Moment, show_in, zone};

@@ -53,10 +53,11 @@ pub enum TargetKind {
     Route,
     Source,
     Node,
-    /// This and the next two are defined, but can't be paused.
+    /// This and the rest are defined, but can't be paused.
     Calendar,
     Exclusion,
     Assignment,
+    Connection,
 }
 
 /// Something that can be paused, written like `job/NAME`.
@@ -90,6 +91,10 @@ impl Target {
 
     pub fn calendar(name: impl Into<Name>) -> Self {
         Self { kind: TargetKind::Calendar, name: name.into() }
+    }
+
+    pub fn connection(name: impl Into<Name>) -> Self {
+        Self { kind: TargetKind::Connection, name: name.into() }
     }
 
     pub fn has_limits(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod calendar;
 mod command;
+mod connection;
 mod field;
 mod job;
 mod limits;
@@ -14,6 +15,7 @@ mod settings;
 mod source;
 mod steps;
 mod whole;
+mod work;
 
 use std::collections::HashMap;
 
@@ -32,7 +34,8 @@ use crate::{
     Target, Time,
 };
 
-const SECTIONS: [&str; 7] = ["job", "gate", "route", "source", "calendar", "exclusion", "assignment"];
+const SECTIONS: [&str; 8] =
+    ["job", "gate", "route", "source", "calendar", "exclusion", "assignment", "connection"];
 
 /// Definitions with no errors.
 #[derive(Debug, Clone)]
@@ -126,9 +129,10 @@ fn read(sources: &Sources, mut definitions: Definitions, now: Option<Time>) -> R
     // A file that doesn't parse may define the gates that the others name.
     if documents.len() == files.len() {
         let anywhere = sections.iter().flatten().map(|(owner, _)| *owner).next();
-        let [jobs, gates, routes, inputs, calendars, exclusions, assignments] = sections;
+        let [jobs, gates, routes, inputs, calendars, exclusions, assignments, connections] = sections;
         let owners = |tables: &[(_, Fields)]| tables.iter().map(|(owner, _)| *owner).collect::<Vec<Field>>();
         let (job_owners, route_owners, seen) = (owners(&jobs), owners(&routes), Some(&seen));
+        let connection_owners = owners(&connections);
         macro_rules! add {
             ($kind:ident, $tables:expr, $read:expr) => {
                 let read =
@@ -138,6 +142,7 @@ fn read(sources: &Sources, mut definitions: Definitions, now: Option<Time>) -> R
         }
         add!(calendars, calendars, calendar::read);
         add!(gates, gates, gate);
+        add!(connections, connections, connection::read);
         add!(jobs, jobs, job::read);
         add!(routes, routes, route::read);
         add!(sources, inputs, source::read);
@@ -145,6 +150,10 @@ fn read(sources: &Sources, mut definitions: Definitions, now: Option<Time>) -> R
         add!(assignments, assignments, placement::assignment);
         let scope = Scope { definitions: &definitions, sources, seen, now };
         route_owners.into_iter().for_each(|owner| route::check_distinct(owner, &scope));
+        connection_owners
+            .into_iter()
+            .filter(|_| now.is_some())
+            .for_each(|owner| connection::check_room(owner, &scope));
         anywhere.filter(|_| now.is_some()).inspect(|field| whole::check(&definitions, &job_owners, *field));
     }
     let found: Vec<Diagnostic> = files.iter().flat_map(File::diagnostics).collect();

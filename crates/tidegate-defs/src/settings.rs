@@ -12,6 +12,7 @@ pub struct Settings {
     pub retention: Retention,
     /// For runs in no assignment, and assignments that set none.
     pub starvation_after: Option<Duration>,
+    pub pools: crate::PoolDefaults,
 }
 
 impl Default for Settings {
@@ -21,6 +22,7 @@ impl Default for Settings {
             max_waiting: Some(10_000_000),
             retention: Retention::default(),
             starvation_after: None,
+            pools: Default::default(),
         }
     }
 }

@@ -233,6 +233,11 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn text_can_be_sliced() {
+        assert_eq!(fill("{{ input.a[4:] }}", r#"{"a": "job/x"}"#).unwrap(), "x");
+    }
+
+    #[test]
     fn the_run_is_visible() {
         assert_eq!(
             fill("{{ run.job }}/{{ run.id }}/{{ run.attempt + 1 }} {{ run.scheduled_at }}", "{}").unwrap(),

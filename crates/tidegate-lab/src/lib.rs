@@ -2,11 +2,26 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `postgres` | A private PostgreSQL, its standby, and PgBouncer before it |
+//! | `daemon`, `certificates` | What every server needs |
+//! | `postgres`, `mariadb` | Databases; PostgreSQL's standby, and PgBouncer before it |
+//! | `rabbitmq`, `mosquitto` | Brokers |
+//! | `file_servers` | vsftpd and OpenSSH |
 //! | `proxy` | A TCP proxy that can cut, stall and delay |
 
+mod certificates;
+mod daemon;
+mod file_servers;
+mod mariadb;
+mod mosquitto;
 mod postgres;
 mod proxy;
+mod rabbitmq;
 
+pub use certificates::make_certificates;
+pub use daemon::{connections_to, lasting_port};
+pub use file_servers::{FileProtocol, FileServer};
+pub use mariadb::Mariadb;
+pub use mosquitto::Mosquitto;
 pub use postgres::{Bouncer, Postgres, url};
 pub use proxy::{Fault, Proxy};
+pub use rabbitmq::Rabbitmq;

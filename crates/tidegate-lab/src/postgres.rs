@@ -1,105 +1,16 @@
 //! A private PostgreSQL, its standby, and PgBouncer before it.
 
-use std::fs::{self, File};
-use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, User, geteuid};
 use tempfile::TempDir;
+
+use crate::daemon::{Daemon, folder, give_away, program, run};
 
 /// For an ordinary role that owns its database.
 pub fn url(port: u16) -> String {
     format!("postgres://app@127.0.0.1:{port}/app")
-}
-
-/// PostgreSQL refuses to run as root.
-fn account() -> Option<User> {
-    geteuid().is_root().then(|| User::from_name("nobody").ok().flatten().expect("there is a user nobody"))
-}
-
-/// Debian keeps the servers' programs off the `PATH`.
-fn program(name: &str) -> Command {
-    let versions = fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|version| version.path().join("bin"));
-    let found = versions
-        .chain(["/usr/sbin".into()])
-        .map(|folder| folder.join(name))
-        .filter(|path| path.exists())
-        .max();
-    let mut command = Command::new(found.unwrap_or_else(|| name.into()));
-    if let Some(user) = account() {
-        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-    }
-    command.current_dir("/").env("HOME", "/").stdin(Stdio::null());
-    command
-}
-
-fn run(command: &mut Command) -> Result<String, String> {
-    let output =
-        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
-}
-
-/// Not in `/tmp`, which may be in memory, where fsync is free.
-fn folder() -> TempDir {
-    let folder =
-        tempfile::Builder::new().prefix("tidegate-lab").tempdir_in("/var/tmp").expect("/var/tmp is writable");
-    give_away(folder.path());
-    folder
-}
-
-fn give_away(path: &Path) {
-    std::os::unix::fs::chown(path, account().map(|user| user.uid.as_raw()), None).expect("root may");
-}
-
-struct Daemon(Child);
-
-impl Daemon {
-    /// `None` if it ended before writing `ready`, as when its port was taken meanwhile.
-    fn start(mut command: Command, log: &Path, ready: &str) -> Option<Self> {
-        let spawned = command.stderr(File::create(log).expect("the folder is ours")).spawn();
-        let mut daemon =
-            Self(spawned.unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it")));
-        let deadline = Instant::now() + Duration::from_secs(120);
-        while !fs::read_to_string(log).unwrap_or_default().contains(ready) {
-            assert!(Instant::now() < deadline, "{command:?} never got ready");
-            if daemon.0.try_wait().expect("it is our child").is_some() {
-                return None;
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        Some(daemon)
-    }
-
-    fn on_a_free_port(log: &Path, ready: &str, command: impl Fn(u16) -> Command) -> (Self, u16) {
-        let free = || {
-            TcpListener::bind("127.0.0.1:0")
-                .and_then(|listener| listener.local_addr())
-                .expect("a port is free")
-                .port()
-        };
-        let started =
-            (0..10).map(|_| free()).find_map(|port| Some((Self::start(command(port), log, ready)?, port)));
-        started.unwrap_or_else(|| panic!("{}", fs::read_to_string(log).unwrap_or_default()))
-    }
-}
-
-impl Drop for Daemon {
-    /// To PostgreSQL this is a crash: it writes no checkpoint, and recovers at its next start.
-    fn drop(&mut self) {
-        if self.0.try_wait().is_ok_and(|ended| ended.is_none()) {
-            let _ = kill(Pid::from_raw(self.0.id().cast_signed()), Signal::SIGQUIT);
-            let _ = self.0.wait();
-        }
-    }
 }
 
 pub struct Postgres {

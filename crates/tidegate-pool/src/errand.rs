@@ -57,7 +57,11 @@ impl<A: Adapter> Errand<A> {
 impl<A: Adapter> Drop for Errand<A> {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.progress, Progress::Close(None)) {
-            Progress::Connect(result) => self.shared.change(|ledger, now| ledger.connected(result, now)),
+            Progress::Connect(result) => {
+                let has_failed = result.is_err();
+                self.shared.change(|ledger, now| ledger.connected(result, now));
+                self.shared.connects.send_replace(has_failed);
+            }
             Progress::Check(open, has_passed) => {
                 self.shared.change(|ledger, now| ledger.checked(open, has_passed, now))
             }

@@ -52,6 +52,8 @@ pub(crate) struct Ledger<C> {
     /// When `expire` must next be called. It may be early, but is never late.
     pub(crate) alarm: Option<Instant>,
     pub(crate) is_closed: bool,
+    /// One is to be opened although nobody waits.
+    pub(crate) wants_spare: bool,
     pub(crate) orders: Vec<Order<C>>,
 }
 
@@ -68,6 +70,7 @@ impl<C> Ledger<C> {
             retry: None,
             alarm: None,
             is_closed: false,
+            wants_spare: false,
             orders,
         }
     }
@@ -115,7 +118,7 @@ impl<C> Ledger<C> {
     }
 
     pub(crate) fn connected(&mut self, result: Result<C, String>, now: Instant) {
-        self.stats.opening -= 1;
+        (self.stats.opening, self.wants_spare) = (self.stats.opening - 1, false);
         match result {
             Ok(connection) => {
                 (self.retry, self.stats.last_failure) = (None, None);
@@ -209,7 +212,9 @@ impl<C> Ledger<C> {
     }
 
     fn wants_more(&self) -> bool {
-        self.waiters.len() > self.stats.opening + self.stats.checking && self.total() < self.settings.max
+        let is_wanted = self.waiters.len() > self.stats.opening + self.stats.checking
+            || self.wants_spare && self.stats.opening == 0;
+        is_wanted && self.total() < self.settings.max
     }
 
     /// Does what time has made due.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::errand::Errand;
@@ -21,6 +21,7 @@ pub(crate) struct Shared<A: Adapter> {
     ledger: Mutex<Ledger<A::Connection>>,
     timekeeper: Notify,
     emptied: Notify,
+    pub(crate) connects: watch::Sender<bool>,
     runtime: Handle,
 }
 
@@ -95,7 +96,14 @@ impl<A: Adapter> Pool<A> {
     pub fn new(name: impl Into<String>, adapter: A, settings: Settings) -> Self {
         let ledger = Mutex::new(Ledger::new(name.into(), settings));
         let (timekeeper, emptied, runtime) = (Notify::new(), Notify::new(), Handle::current());
-        let shared = Arc::new(Shared { adapter, ledger, timekeeper, emptied, runtime });
+        let shared = Arc::new(Shared {
+            adapter,
+            ledger,
+            timekeeper,
+            emptied,
+            connects: watch::Sender::new(false),
+            runtime,
+        });
         tokio::spawn(shared.clone().keep_time());
         Self(Arc::new(Owner(shared)))
     }
@@ -119,6 +127,17 @@ impl<A: Adapter> Pool<A> {
             }
         };
         Ok(Lease { shared: shared.clone(), open: Some(open), is_clean: false })
+    }
+
+    /// Opens one more connection although nobody waits, as soon as `max` and the pause after a
+    /// failure allow. It is how to learn whether a server is back.
+    pub fn probe(&self) {
+        self.0.0.change(|ledger, _| ledger.wants_spare = true);
+    }
+
+    /// Changes each time that an attempt to connect ends, and is true if that failed.
+    pub fn watch_connects(&self) -> watch::Receiver<bool> {
+        self.0.0.connects.subscribe()
     }
 
     /// Takes effect at once. Under a lower `max`, connections in use are closed as they come back.

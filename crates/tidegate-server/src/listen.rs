@@ -41,7 +41,7 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
             }
             // Usually out of file descriptors, which closing connections give back.
             Err(error) => {
-                tracing::warn!("can't accept a connection: {error}");
+                tracing::warn!(target: "tidegate::http", "can't accept a connection: {error}");
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
         }

@@ -1,10 +1,11 @@
 //! What a back end must do.
 
 use std::collections::HashMap;
-use std::error::Error;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tidegate_connect::postgres::cause;
 use tidegate_core::{
     Event, Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, Opening, RunId, RunState, State, Submission,
 };
@@ -34,15 +35,6 @@ pub enum StoreError {
     InDoubt(Box<StoreError>),
     #[error("{0}")]
     Setup(String),
-}
-
-/// The driver's own text is only "db error". The server's detail is left out, since it quotes rows.
-fn cause(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(said), _) => said.message().into(),
-        (None, Some(source)) => format!("{error}: {source}"),
-        (None, None) => error.to_string(),
-    }
 }
 
 impl From<tokio_postgres::Error> for StoreError {

@@ -4,14 +4,13 @@
 //! No statement is prepared by name, since those collide behind a transaction pooler. The frequent
 //! ones are functions instead, whose plans the server keeps.
 
-mod address;
 mod chores;
 mod database;
 mod lock;
 mod migrate;
 mod pulse;
 mod session;
-mod tls;
+
 mod write;
 
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! Requests and views. Their JSON form is the HTTP API's.
 
 mod admin;
+mod connections;
 mod operating;
 mod problem;
 mod runs;
@@ -9,6 +10,7 @@ mod status;
 mod work;
 
 pub use admin::{Applied, Apply, Created, NewToken, StoredDefinitions, TokenInfo, Tokens};
+pub use connections::{ConnectionView, PoolView, SourceHealth, SourceState, SourceView};
 pub use operating::{Attach, EventQuery, Keys, NewLimit, Policies, PolicyView, Stop, Stopped};
 pub use problem::Problem;
 pub use runs::{
@@ -18,7 +20,5 @@ pub use scheduling::{
     AssignmentView, BoundNode, CalendarView, Callback, CallbackState, CalledBack, ExclusionView, NewSchedule,
     OneOrMore, PeriodQuery, Periods, TickQuery, Ticks,
 };
-pub use status::{
-    DomainView, Domains, GateView, JobView, Limit, NodeView, RouteView, ScheduleView, SourceView, Status,
-};
+pub use status::{DomainView, Domains, GateView, JobView, Limit, NodeView, RouteView, ScheduleView, Status};
 pub use work::{Assignment, Span, WorkReply, WorkRequest, WorkResult, WorkState};

@@ -13,12 +13,15 @@ use tidegate_store::{Sqlite, Store};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Heart, Presence};
+use crate::connections::{self, Adapters, Connections};
 use crate::data::DataFolder;
 use crate::engine::{Engine, Opening, Published, Restarter};
 use crate::execute::{Callbacks, Clients, Executor, Handler, Tools, erase};
 use crate::guard::Desk;
 use crate::inbox::{Inbox, Input};
-use crate::{Attempt, Error, Failure, Handle, Node, blocking, keeper, random_bytes, spawn};
+use crate::{
+    Adapter, Attempt, Endpoint, Error, Failure, Handle, Node, blocking, keeper, random_bytes, spawn,
+};
 
 enum Place {
     Sqlite(PathBuf),
@@ -34,6 +37,7 @@ pub struct Builder {
     paused: bool,
     definitions: Option<Sources>,
     handlers: HashMap<Name, Handler>,
+    adapters: Adapters,
     capacity: Capacity,
     restarter: Option<Restarter>,
 }
@@ -49,7 +53,9 @@ impl Builder {
             command_slots: 32,
             runs_commands: false,
             runs_http: false,
+            runs_connections: false,
             runs_schedules: true,
+            reads_sources: false,
             handlers: Vec::new(),
         };
         let store = Place::Sqlite(data.join("tidegate.db"));
@@ -60,6 +66,7 @@ impl Builder {
             paused: false,
             definitions: None,
             handlers: HashMap::new(),
+            adapters: Adapters::new(),
             restarter: None,
             capacity,
         }
@@ -84,6 +91,17 @@ impl Builder {
         Work: Future<Output = Result<Output, Failure>> + Send + 'static,
     {
         self.handlers.insert(job.into(), erase(handler));
+        self
+    }
+
+    /// Serves the connections that have `adapter = "NAME"`. `make` is called for each connect, with
+    /// the secrets as they are then. A handler takes its connection with [`Attempt::connection`].
+    pub fn adapter<A: Adapter>(
+        mut self,
+        name: impl Into<Name>,
+        make: impl Fn(Endpoint) -> A + Send + Sync + 'static,
+    ) -> Self {
+        self.adapters.insert(name.into(), connections::erase(make));
         self
     }
 
@@ -143,6 +161,18 @@ impl Builder {
         self
     }
 
+    /// Also runs `sql`, `publish` and `transfer` jobs. Most adapters are cargo features.
+    pub fn run_connections(mut self) -> Self {
+        self.capacity.runs_connections = true;
+        self
+    }
+
+    /// Also reads queues, topics, directories and queries.
+    pub fn read_sources(mut self) -> Self {
+        self.capacity.reads_sources = true;
+        self
+    }
+
     /// Submits no schedule's ticks.
     pub fn without_schedules(mut self) -> Self {
         self.capacity.runs_schedules = false;
@@ -164,7 +194,7 @@ impl Builder {
         }
         let checked = self.definitions.take().map(|sources| Definitions::parse(&sources)).transpose()?;
         for warning in checked.iter().flat_map(|checked| &checked.warnings) {
-            tracing::warn!("{}:{}: {}; {}", warning.file, warning.line, warning.cause, warning.fix);
+            tracing::warn!(target: "tidegate::node", "{}:{}: {}; {}", warning.file, warning.line, warning.cause, warning.fix);
         }
         let definitions = checked.map(|checked| checked.definitions);
         self.capacity.handlers = self.handlers.keys().cloned().collect();
@@ -176,7 +206,7 @@ impl Builder {
     }
 
     fn open(self, definitions: Option<Definitions>) -> Result<Node, Error> {
-        let Self { data, store, callbacks, paused, handlers, capacity, restarter, .. } = self;
+        let Self { data, store, callbacks, paused, handlers, adapters, capacity, restarter, .. } = self;
         definitions.iter().try_for_each(|definitions| check_handlers(&capacity.handlers, definitions))?;
         let (node, folder) = (capacity.node, DataFolder::open(&data, capacity.node)?);
         let (store, reader, database): (Box<dyn Store>, _, _) = match store {
@@ -188,20 +218,13 @@ impl Builder {
                 (Box::new(Postgres::new(database.clone(), node)), database.reader(), Some(database))
             }
         };
-        let (started_at, polled) = (Time::now(), Vec::new());
-        let presence = Presence {
-            capacity: capacity.clone(),
-            asked: Vec::new(),
-            started_at,
-            draining: false,
-            responsive: false,
-            polled,
-            traffic: Vec::new(),
-            warning: None,
-        };
+        let presence =
+            Presence { capacity: capacity.clone(), started_at: Time::now(), ..Presence::default() };
         let inbox = Arc::<Inbox>::default();
         let to_engine = inbox.clone();
-        let published = Arc::new(Published::new(presence, Desk::new(move || to_engine.send(Input::Confer))));
+        let (desk, connections) =
+            (Desk::new(move || to_engine.send(Input::Confer)), Connections::new(adapters, inbox.clone()));
+        let published = Arc::new(Published::new(presence, desk, connections, store.identity().into()));
         let closer = Closer(inbox.clone());
         let mut heart = database
             .clone()
@@ -214,15 +237,13 @@ impl Builder {
         let ended = predecessors.clone();
         let heart = heart.map(|heart| spawn("tidegate-heart", move || heart.run(ended))).transpose()?;
 
-        let (clients, keepers_lock, identity) =
-            (Clients::new(capacity.runs_http), folder.keepers_lock.clone(), store.identity().into());
+        let (clients, keepers_lock) = (Clients::new(capacity.runs_http), folder.keepers_lock.clone());
         let executor = Executor::new(Tools {
             inbox: inbox.clone(),
             handlers,
             clients,
             callbacks,
             keepers_lock,
-            identity,
             published: published.clone(),
         });
         let mut engine = Engine::new(

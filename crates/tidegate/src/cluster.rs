@@ -64,7 +64,7 @@ impl Heart {
         while !self.inbox.is_closed() {
             let next = Instant::now() + POLL_EVERY;
             if let Err(error) = self.look() {
-                tracing::debug!("a heartbeat failed: {error}");
+                tracing::debug!(target: "tidegate::store", "a heartbeat failed: {error}");
                 // An idle engine would not notice the outage, and would hold it against workers.
                 self.inbox.send(Input::Nudge { has_news: true, has_mail: false });
             }

@@ -48,7 +48,7 @@ impl DataFolder {
         // The commands of a killed node are being ended by their keepers, and must not overlap a retry.
         let keepers = open("keepers").map_err(unusable)?;
         if keepers.try_lock().is_err() {
-            tracing::info!("waiting for the commands of the node's last start to end");
+            tracing::info!(target: "tidegate::node", "waiting for the commands of the node's last start to end");
             keepers.lock().map_err(unusable)?;
         }
         Ok(Self {

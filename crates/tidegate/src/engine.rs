@@ -5,6 +5,7 @@ mod clock;
 mod first_turn;
 mod follow;
 mod outage;
+mod outside;
 mod polls;
 mod published;
 mod restart;
@@ -141,12 +142,14 @@ impl Engine {
             }
             arrived.drain(..).for_each(|input| self.receive(input));
             if self.outage.as_ref().is_none_or(|outage| outage.is_being_tried) {
+                self.hear_pools();
                 self.take_turn();
                 self.do_chores();
                 self.show_life();
             } else {
                 self.refuse_callers();
             }
+            self.direct_pools_and_readers();
             self.restart_if_stuck();
             if self.shutdown >= Shutdown::Drain && self.executor.is_idle() && !self.has_reports() {
                 self.published.drained.cancel();
@@ -236,6 +239,7 @@ impl Drop for Engine {
         self.inbox.close();
         self.published.desk.close();
         self.published.last_event.send_replace(None);
+        self.published.reading.send_replace(None);
         self.executor.stop_all();
     }
 }

@@ -9,8 +9,8 @@ pub(crate) fn log(Event { id, kind, subject, run, key, user, cause, message, .. 
     let message = message.replace(char::is_control, " ");
     let is_good_news = kind.ends_with(".reopened") || ["rate.below", "limit.ended"].contains(&kind.as_str());
     if user.is_some() || is_good_news {
-        tracing::info!(event = %kind, %subject, user, key, cause, id, "{message}");
+        tracing::info!(target: "tidegate::event", event = %kind, %subject, user, key, cause, id, "{message}");
     } else {
-        tracing::warn!(event = %kind, %subject, run, key, cause, id, "{message}");
+        tracing::warn!(target: "tidegate::event", event = %kind, %subject, run, key, cause, id, "{message}");
     }
 }

@@ -4,8 +4,10 @@ mod command;
 mod handler;
 mod http;
 mod output;
-mod secret;
+mod pooled;
 mod signal;
+mod sql;
+mod transfer;
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -17,16 +19,17 @@ pub use handler::{Attempt, Failure};
 pub(crate) use handler::{Handler, erase};
 use hashbrown::HashMap;
 pub(crate) use http::Clients;
-use secret::Secrets;
 use signal::Signal;
+use tidegate_connect::Fault;
 use tidegate_core::{Report, Start, Token, Urgency, Verdict};
-use tidegate_defs::{Context, Job, Key, Name, OnTimeout, Work, show_duration};
+use tidegate_defs::{Context, FillError, Job, Key, Name, OnTimeout, Work, show_duration};
 use tidegate_store::Material;
 use tokio::sync::mpsc;
 
 use crate::cluster::{ASKED_TO_STOP, monotonic};
 use crate::engine::Published;
 use crate::inbox::{Inbox, Write};
+use crate::secret::Secrets;
 
 /// The domain's clock can be this far ahead of a node's own.
 const CLOCKS_APART: Duration = Duration::from_millis(5);
@@ -53,8 +56,7 @@ pub(crate) struct Tools {
     pub(crate) clients: Clients,
     /// Keepers hold this file's lock while they have processes.
     pub(crate) keepers_lock: PathBuf,
-    /// Names the store, so that idempotency keys differ between stores.
-    pub(crate) identity: String,
+
     pub(crate) published: Arc<Published>,
 }
 
@@ -187,6 +189,11 @@ impl Task {
         }
     }
 
+    /// The same for each attempt of the run, and for no other run anywhere.
+    fn stable_id(&self, tools: &Tools) -> String {
+        format!("{}-{}", tools.published.identity, self.token.run)
+    }
+
     /// Whoever can read a run's output must not be able to end it.
     fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
@@ -250,6 +257,10 @@ impl Task {
     }
 }
 
+fn unfit(error: FillError) -> Fault {
+    Fault::Invalid(format!("the run no longer fits its job: {error}"))
+}
+
 /// Every way out of an attempt makes one report, even being dropped with its runtime.
 struct Reporter {
     token: Token,
@@ -282,6 +293,10 @@ async fn run(task: Task, mut reporter: Reporter) {
             Work::Steps(_) => unreachable!("the core takes a run through its steps"),
             Work::Worker => handler::run(&task, tools).await,
             // Boxed, so that a handler's task is not as large as theirs.
+            _ if let Some(connection) = &task.job.terms.connection => {
+                Box::pin(pooled::run(&task, connection, tools)).await
+            }
+            Work::Sql(_) | Work::Publish(_) | Work::Transfer(_) => unreachable!("these have a connection"),
             Work::Http(request) => Box::pin(http::run(&task, request, tools)).await,
             Work::Command(command) => Box::pin(command::run(&task, command, tools)).await,
         }
@@ -291,6 +306,8 @@ async fn run(task: Task, mut reporter: Reporter) {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         task.report(Verdict::Retry).saying(format!("panicked: {}", message.unwrap_or("no message")))
     });
+    let (Token { run, attempt, .. }, job) = (task.token, task.job.name.as_str());
+    tracing::debug!(target: "tidegate::run", job, run = run.0, attempt, verdict = ?report.verdict, "an attempt ended");
     let is_handed_over = report.verdict == Verdict::Succeeded && task.job.terms.is_async;
     reporter.send(if is_handed_over { task.report(Verdict::Awaiting) } else { report });
 }

@@ -11,6 +11,7 @@ mod policies;
 mod routes;
 mod runs;
 mod scheduling;
+mod sources;
 mod status;
 mod switches;
 mod tokens;
@@ -83,13 +84,13 @@ impl Handle {
 
     /// Shows a warning with this node in `status`, as well as in the log.
     pub fn warn(&self, warning: String) {
-        tracing::warn!("{warning}");
+        tracing::warn!(target: "tidegate::node", "{warning}");
         self.shared.published.change_presence(|presence| presence.warning = Some(warning));
     }
 
     /// Why the node should get no new traffic, if it shouldn't.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        if self.shared.published.presence().draining {
+        if self.shared.published.is_draining() {
             Some("the node is shutting down")
         } else {
             (self.shared.published.store_is_failing() || self.shared.published.contact.is_cut_off())

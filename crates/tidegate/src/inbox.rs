@@ -1,13 +1,15 @@
 //! Everything that reaches the engine comes through here, in order.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tidegate_core::{
-    Accepted, Action, Live, Now, PollId, Prepared, Refusal, Report, RunId, RunState, State, Token, Turn,
+    Accepted, Action, Arrival, Live, Now, PollId, Prepared, Refusal, Report, RunId, RunState, State, Taken,
+    Token, Turn,
 };
-use tidegate_defs::{Name, Time};
+use tidegate_defs::{EventKind, Name, Source, Target, Time};
 use tidegate_store::LogChunk;
 use tokio::sync::oneshot;
 
@@ -34,7 +36,7 @@ pub(crate) enum Input {
         has_news: bool,
         has_mail: bool,
     },
-    /// The guard has something for the state.
+    /// The guard or a pool has something for the state.
     Confer,
     Shutdown(Shutdown),
 }
@@ -46,6 +48,7 @@ pub(crate) enum Write {
     Log(LogChunk),
     Work(Box<WorkCall>),
     Act(Box<Act>),
+    Deliver(Box<Deliver>),
     Change(Change, Reply<bool>),
 }
 
@@ -76,6 +79,12 @@ pub(crate) struct Submitted {
     pub(crate) shown: Option<Box<Live>>,
 }
 
+pub(crate) struct Deliver {
+    pub(crate) source: Arc<Source>,
+    pub(crate) arrivals: VecDeque<Arrival>,
+    pub(crate) reply: Reply<Taken>,
+}
+
 pub(crate) struct Act {
     pub(crate) action: Action,
     pub(crate) runs: Vec<RunId>,
@@ -101,10 +110,10 @@ impl Write {
     /// Roughly how many rows it adds to a turn.
     pub(crate) fn weight(&self) -> usize {
         const BYTES_PER_ROW: usize = 1024;
+        let of_run = |run: &Prepared| 1 + run.submission.input.as_str().len() / BYTES_PER_ROW;
         match self {
-            Self::Submit(submit) => {
-                submit.runs.iter().map(|run| 1 + run.submission.input.as_str().len() / BYTES_PER_ROW).sum()
-            }
+            Self::Submit(submit) => submit.runs.iter().map(of_run).sum(),
+            Self::Deliver(deliver) => deliver.arrivals.iter().map(Arrival::run).map(of_run).sum(),
             Self::Log(chunk) => 1 + chunk.bytes.len() / BYTES_PER_ROW,
             Self::Work(call) => 1 + call.results.len(),
             Self::Act(act) => act.runs.len(),
@@ -143,6 +152,15 @@ impl Inbox {
 
     pub(crate) fn write(&self, write: Write) {
         self.send(Input::Write(write));
+    }
+
+    /// Publishes an event, unless the store is failing.
+    pub(crate) fn remark(&self, kind: EventKind, subject: Target, message: String) {
+        let publish = move |turn: &mut Turn| {
+            turn.remark(kind, subject, message);
+            Ok(true)
+        };
+        self.write(Write::Change(Box::new(publish), oneshot::channel().0));
     }
 
     /// A turn is about to answer callers and start attempts, and those that are quick will be back

@@ -26,13 +26,15 @@
 //! | [`api`] | The requests and views that the library, the server and the CLI share |
 //! | `inbox`, `engine` | The queue of inputs, and the thread that takes turns on them |
 //! | `cluster`, `client` | Heartbeats among nodes on PostgreSQL, and submitting without being one |
-//! | `execute` | Running attempts: handlers, HTTP calls and commands |
+//! | `execute`, `secret` | Running attempts of each kind of job |
+//! | `connections`, `sources` | The node's pools, and reading queues, topics, directories and queries |
 //! | [`keeper`] | The small process that ends a command's process tree |
 
 pub mod api;
 mod builder;
 mod client;
 mod cluster;
+mod connections;
 mod data;
 mod engine;
 mod error;
@@ -43,20 +45,26 @@ mod handle;
 mod inbox;
 pub mod keeper;
 mod node;
+mod secret;
+mod sources;
 mod views;
 
 pub use builder::Builder;
 pub use client::{Client, restore};
+pub use connections::Pooled;
 pub use error::Error;
 pub use execute::{Attempt, Failure};
 pub use handle::{EventReader, Handle, LogReader, MAX_BATCH, Routing, token_hash};
 pub use node::Node;
+pub use secrecy::ExposeSecret;
+pub use tidegate_connect::Endpoint;
 pub use tidegate_core::{
     Action, Blocked, Cause, Counts, Credential, Event, Outcome, Reason, ReasonCode, Refusal, Role, RunId,
     RunState, Submission, Versioned,
 };
 pub use tidegate_defs as defs;
 pub use tidegate_defs::{Json, Name, Sources, Target, Time};
+pub use tidegate_pool::Adapter;
 pub use tidegate_store::StoreError;
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -4,9 +4,13 @@ use std::ops::Deref;
 use std::path::PathBuf;
 
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::inbox::Shutdown;
-use crate::{Builder, Handle};
+use crate::{Builder, Handle, sources};
+
+/// For a goodbye to each server, which one that is down would hold up.
+const TIME_TO_CLOSE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Owns the store and runs work. It dereferences to a [`Handle`], which can be cloned and shared.
 ///
@@ -15,6 +19,8 @@ use crate::{Builder, Handle};
 pub struct Node {
     handle: Handle,
     stopped: CancellationToken,
+    /// Ends once the sources' readers have.
+    readers: TaskTracker,
 }
 
 impl Node {
@@ -24,7 +30,10 @@ impl Node {
     }
 
     pub(crate) fn new(handle: Handle, stopped: CancellationToken) -> Self {
-        Self { handle, stopped }
+        let readers = TaskTracker::new();
+        readers.spawn(sources::supervise(handle.clone(), handle.published().reading.subscribe()));
+        readers.close();
+        Self { handle, stopped, readers }
     }
 
     pub fn handle(&self) -> Handle {
@@ -45,6 +54,7 @@ impl Node {
     /// Drains, and closes the store.
     pub async fn shutdown(self) {
         self.drain().await;
+        let _ = tokio::time::timeout(TIME_TO_CLOSE, self.handle.published().connections.close()).await;
         let stopped = self.stopped.clone();
         drop(self);
         stopped.cancelled().await;
@@ -57,6 +67,8 @@ impl Node {
 
     async fn wind_down(&self, stage: Shutdown) {
         self.stopped.run_until_cancelled(self.handle.begin_shutdown(stage).cancelled()).await;
+        self.handle.published().reading.send_replace(None);
+        self.readers.wait().await;
     }
 }
 

@@ -5,14 +5,16 @@ use tidegate_core::{GateUse, Origin, Refusal, ScheduleUse, State, Traffic};
 use tidegate_defs::{Name, Target};
 
 use crate::api::{
-    AssignmentView, BoundNode, CalendarView, ExclusionView, GateView, JobView, Limit, RouteView,
-    ScheduleView, SourceView,
+    AssignmentView, BoundNode, CalendarView, ConnectionView, ExclusionView, GateView, JobView, Limit,
+    RouteView, ScheduleView, SourceHealth, SourceState, SourceView,
 };
+use crate::cluster::Presence;
 
 pub(crate) struct Views<'a> {
     state: &'a State,
     /// Of every node.
     traffic: HashMap<Target, Traffic>,
+    nodes: Vec<Presence>,
 }
 
 fn names(names: &[Name]) -> Vec<String> {
@@ -20,7 +22,8 @@ fn names(names: &[Name]) -> Vec<String> {
 }
 
 impl<'a> Views<'a> {
-    pub(crate) fn new(state: &'a State, each_node: Vec<(Target, Traffic)>) -> Self {
+    pub(crate) fn new(state: &'a State, nodes: Vec<Presence>) -> Self {
+        let each_node = nodes.iter().flat_map(|node| node.traffic.iter().cloned());
         let mut traffic = HashMap::<Target, Traffic>::new();
         for (target, Traffic { in_flight, queued, timing }) in each_node {
             let sum = traffic.entry(target).or_default();
@@ -30,7 +33,7 @@ impl<'a> Views<'a> {
                 timing: sum.timing.and(timing),
             };
         }
-        Self { state, traffic }
+        Self { state, traffic, nodes }
     }
 
     fn undefined(&self, target: Target) -> Refusal {
@@ -198,13 +201,42 @@ impl<'a> Views<'a> {
             .sources
             .get(name)
             .ok_or_else(|| self.undefined(target.clone()))?;
+        let reader = self.nodes.iter().find(|node| Some(node.capacity.node) == self.state.reader_of(name));
+        let mut health = reader.and_then(|node| node.sources.get(name).cloned()).unwrap_or_default();
+        let ((kind, reads), paused) = (source.origin(), self.state.pause_of(&target).cloned());
+        if paused.is_some() {
+            health = SourceHealth { state: SourceState::Paused, problem: None, ..health };
+        } else if source.events().is_some() {
+            health.state = SourceState::Reading;
+        }
         Ok(SourceView {
             name: name.to_string(),
             job: source.job.to_string(),
-            events: source.events.types.clone(),
-            subjects: source.events.subjects.clone(),
-            paused: self.state.pause_of(&target).cloned(),
+            kind: kind.into(),
+            reads,
+            connection: source.connection.clone().map(Into::into),
+            paused,
             behind: self.state.unfed(name),
+            node: reader.map(|node| node.capacity.name.to_string()),
+            health,
         })
+    }
+
+    pub(crate) fn connections(&self) -> Vec<ConnectionView> {
+        self.state
+            .definitions()
+            .definitions
+            .connections
+            .keys()
+            .filter_map(|name| self.connection(name).ok())
+            .collect()
+    }
+
+    pub(crate) fn connection(&self, name: &Name) -> Result<ConnectionView, Refusal> {
+        let connection = self.state.definitions().definitions.connections.get(name);
+        let address = connection.ok_or_else(|| self.undefined(Target::connection(name.clone())))?.address();
+        let mut pools: Vec<_> = self.nodes.iter().filter_map(|node| node.pools.get(name).cloned()).collect();
+        pools.sort_by(|left, right| left.node.cmp(&right.node));
+        Ok(ConnectionView { name: name.to_string(), address, pools })
     }
 }

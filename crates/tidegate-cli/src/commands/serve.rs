@@ -1,8 +1,8 @@
 //! `serve`.
 
+mod logging;
 mod routes;
 
-use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +15,6 @@ use tidegate::defs::parse_duration;
 use tidegate::{Builder, Node, Sources};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::filter::LevelFilter;
 
 use super::Options;
 use crate::client::variable;
@@ -53,12 +52,15 @@ pub struct Serve {
     /// Start paused, until `tidegate resume node/NAME`
     #[arg(long)]
     paused: bool,
-    /// Run no commands or calls here; the API and remote workers are still served
+    /// Run no attempts here; the API, sources and remote workers are still served
     #[arg(long)]
     no_work: bool,
     /// Submit no schedule's ticks from this node
     #[arg(long)]
     no_schedules: bool,
+    /// Read no queue, topic, directory or query on this node
+    #[arg(long)]
+    no_sources: bool,
     /// How many attempts run at once on this node
     #[arg(long, default_value_t = 256, value_name = "N")]
     slots: u32,
@@ -68,16 +70,13 @@ pub struct Serve {
     /// After SIGTERM, how long attempts may go on before they are stopped [default: until they end]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     drain_timeout: Option<Duration>,
-    /// The least severe messages to log: error, warn, info or debug
-    #[arg(long, env = "TIDEGATE_LOG", default_value = "info", value_name = "LEVEL")]
-    log: LevelFilter,
+    #[command(flatten)]
+    logging: logging::Logging,
 }
 
 impl Serve {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let logger =
-            tracing_subscriber::fmt().with_max_level(self.log).with_target(false).log_internal_errors(false);
-        logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+        self.logging.begin();
         allow_more_files();
         let builder = self.builder(options)?;
         let given_token = variable("TIDEGATE_ADMIN_TOKEN");
@@ -116,9 +115,9 @@ impl Serve {
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let router = tidegate_server::router(node.handle(), &token);
         let server = tokio::spawn(tidegate_server::serve(listener, router, async { drop(stopped.await) }));
-        tracing::info!("Tidegate is ready at {url}");
+        tracing::info!(target: "tidegate::node", "Tidegate is ready at {url}");
         if self.file.is_none() && node.definitions().await.version == 0 {
-            tracing::warn!("no job is defined; give `serve` a file, or run `tidegate apply FILE`");
+            tracing::warn!(target: "tidegate::node", "no job is defined; give `serve` a file, or run `tidegate apply FILE`");
         }
 
         tokio::select! {
@@ -129,7 +128,7 @@ impl Serve {
         node.shutdown().await;
         drop(stop);
         server.await?;
-        tracing::info!("stopped");
+        tracing::info!(target: "tidegate::node", "stopped");
         Ok(())
     }
 
@@ -137,7 +136,10 @@ impl Serve {
         let mut builder = Node::builder(&options.data).slots(self.slots);
         builder = self.labels.iter().fold(builder, Builder::label);
         if !self.no_work {
-            builder = builder.run_commands(self.command_slots).run_http();
+            builder = builder.run_commands(self.command_slots).run_http().run_connections();
+        }
+        if !self.no_sources {
+            builder = builder.read_sources();
         }
         if self.no_schedules {
             builder = builder.without_schedules();
@@ -171,7 +173,7 @@ impl Serve {
 
     /// Routes are served for as long as attempts run, which gives a load balancer time to notice.
     async fn wind_down(&self, node: &Node, routes: Routes, signals: &mut Signals) {
-        tracing::info!("shutting down once running attempts and requests end; another signal stops them");
+        tracing::info!(target: "tidegate::node", "shutting down once running attempts and requests end; another signal stops them");
         let drained = async {
             node.drain().await;
             let _ =
@@ -182,7 +184,7 @@ impl Serve {
             () = signals.next() => {}
             () = tokio::time::sleep(self.drain_timeout.unwrap_or(Duration::MAX)) => {}
         }
-        tracing::info!("stopping the running attempts");
+        tracing::info!(target: "tidegate::node", "stopping the running attempts");
         node.interrupt().await;
     }
 }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tidegate::Counts;
-use tidegate::api::{AssignmentView, CalendarView, Domains, GateView, JobView, Limit, NodeView, Status};
+use tidegate::api::{
+    AssignmentView, CalendarView, ConnectionView, Domains, GateView, JobView, Limit, NodeView, SourceState,
+    SourceView, Status,
+};
 use tidegate::defs::show_duration;
 
 use super::Options;
@@ -74,6 +77,43 @@ fn assignment_row(view: &AssignmentView) -> [String; 4] {
     [view.name.clone(), format!("{shift}{change}"), format!("{}{limit}", view.awaiting), nodes]
 }
 
+fn source_row(source: &SourceView) -> [String; 6] {
+    let (health, problem) = (&source.health, or_blank(source.health.problem.as_ref()));
+    let state = match health.state {
+        SourceState::Paused => {
+            format!("PAUSED by {}", or_blank(source.paused.as_ref().map(|pause| &pause.by)))
+        }
+        SourceState::Unread => "NO NODE reads it".into(),
+        SourceState::Connecting => "connecting".into(),
+        SourceState::Reading if source.behind > 0 => format!("reading, {} behind", source.behind),
+        SourceState::Reading => "reading".into(),
+        SourceState::Full => format!("FULL: {problem}"),
+        SourceState::Failing => format!("FAILING: {problem}"),
+    };
+    let reads = if source.kind == "query" {
+        source.kind.clone()
+    } else {
+        format!("{} {}", source.kind, source.reads)
+    };
+    let taken = or_blank(health.last_taken_at.map(|at| format!("{}, last {}", health.taken, relative(at))));
+    [source.name.clone(), source.job.clone(), reads, or_blank(source.node.as_ref()), taken, state]
+}
+
+fn pool_rows(connection: &ConnectionView) -> impl Iterator<Item = [String; 6]> {
+    connection.pools.iter().map(|pool| {
+        let note = or_blank(pool.failure.as_ref().map(|failure| format!("CAN'T CONNECT: {failure}")));
+        let in_use = format!("{} of {}", pool.in_use, pool.max);
+        [
+            connection.name.clone(),
+            connection.address.clone(),
+            pool.node.clone(),
+            in_use,
+            pool.idle.to_string(),
+            note,
+        ]
+    })
+}
+
 fn show(status: &Status) -> Result<()> {
     let Status {
         version,
@@ -83,6 +123,7 @@ fn show(status: &Status) -> Result<()> {
         gates,
         routes,
         sources,
+        connections,
         calendars,
         exclusions,
         assignments,
@@ -125,17 +166,14 @@ fn show(status: &Status) -> Result<()> {
     }
     if !sources.is_empty() {
         say("")?;
-        let rows = sources.iter().map(|source| {
-            let paused = or_blank(source.paused.as_ref().map(|pause| format!("PAUSED by {}", pause.by)));
-            [
-                source.name.clone(),
-                source.job.clone(),
-                source.events.join(", "),
-                source.behind.to_string(),
-                paused,
-            ]
-        });
-        table(["SOURCE", "JOB", "EVENTS", "BEHIND", "NOTES"], rows)?;
+        table(["SOURCE", "JOB", "READS", "NODE", "TAKEN", "STATE"], sources.iter().map(source_row))?;
+    }
+    if !connections.is_empty() {
+        say("")?;
+        table(
+            ["CONNECTION", "ADDRESS", "NODE", "IN USE", "IDLE", "NOTES"],
+            connections.iter().flat_map(pool_rows),
+        )?;
     }
     if !exclusions.is_empty() {
         say("")?;

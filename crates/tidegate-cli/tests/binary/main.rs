@@ -6,6 +6,7 @@ mod calendars;
 mod callbacks;
 mod cluster;
 mod commands;
+mod connections;
 mod crashes;
 mod definitions;
 mod docs;

@@ -28,6 +28,8 @@ pub(crate) struct JobEntry {
     /// Its own gate first, then the shared ones.
     pub(crate) gates: GateList,
     pub(crate) has_breakers: bool,
+    /// Its connection, which is interned as a gate although it has no limits of that kind.
+    pub(crate) pool: Option<GateId>,
     pub(crate) counts: [u64; Status::COUNT],
     pub(crate) schedules: BTreeMap<Name, Planned>,
     /// For the runs of every user who is not in `by_user`.
@@ -187,6 +189,7 @@ impl Catalog {
                 definition: None,
                 gates: GateList::from_slice(&[own]),
                 has_breakers: false,
+                pool: None,
                 counts: Default::default(),
                 schedules: BTreeMap::new(),
                 stream: StreamId(self.streams.len() as u32),
@@ -250,6 +253,10 @@ impl Catalog {
             self.gate_ids.insert(target.clone(), id);
             id
         })
+    }
+
+    pub(crate) fn intern_pool(&mut self, connection: &Name) -> GateId {
+        self.intern_gate(&Target::connection(connection.clone()))
     }
 
     pub(crate) fn gate_mut(&mut self, target: &Target) -> &mut GateEntry {

@@ -31,6 +31,7 @@ impl State {
         self.link_exclusions();
         self.link_assignments();
         self.arm_all_schedules();
+        self.stir_readers();
     }
 
     /// A gate's settings, each from the highest layer that has it.
@@ -196,6 +197,8 @@ impl State {
             self.catalog[*gate].limits.breaker.or(self.catalog[*gate].limits.key_breaker).is_some()
         };
         let has_breakers = entry.gates.iter().any(has_breaker);
+        let connection = definition.as_ref().and_then(|job| job.terms.connection.as_ref());
+        self.catalog[job].pool = connection.map(|name| self.catalog.intern_pool(name));
         (self.catalog[job].definition, self.catalog[job].has_breakers) = (definition, has_breakers);
     }
 

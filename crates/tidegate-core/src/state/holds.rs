@@ -175,6 +175,7 @@ impl State {
     }
 
     fn load(&mut self, grant: &Grant) {
+        self.count_connection(grant, 1);
         if grant.is_extra || grant.assignment.is_some() {
             self.count_seat(grant, 1);
         }
@@ -188,6 +189,7 @@ impl State {
     }
 
     fn unload(&mut self, grant: &Grant) {
+        self.count_connection(grant, -1);
         if grant.is_extra || grant.assignment.is_some() {
             self.count_seat(grant, -1);
         }

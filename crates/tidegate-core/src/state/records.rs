@@ -37,6 +37,7 @@ impl State {
                 let gate = self.catalog.intern_gate(target);
                 self.catalog[gate].pause = Some(pause.clone());
                 self.touch(gate);
+                self.stir_readers();
                 return self.queues.wake(Scope::CommandSlots);
             }
             Record::Cursor(job, id, cursor) => {
@@ -85,6 +86,11 @@ impl State {
                 self.catalog[gate].temporary.insert(key.clone(), limit.clone());
                 self.relimit(vec![gate]);
                 true
+            }
+            Record::Reader(source, reader) => return self.set_reader(source, Some(*reader)),
+            Record::Seen(source, identity) => {
+                self.intake.seen.entry(source.clone()).or_default().insert(identity.clone());
+                false
             }
             Record::LastEvent(id) => return self.last_event = *id,
             Record::Feed(source, id) => {
@@ -140,6 +146,7 @@ impl State {
                 }
                 self.reopen(gate);
                 self.unstall_all();
+                self.stir_readers();
             }
             RecordId::Meter(meter) => {
                 self.catalog.gate_mut(&meter.target).buckets.remove(&meter.measure);
@@ -179,6 +186,10 @@ impl State {
                 let gate = self.catalog.intern_gate(target);
                 self.catalog[gate].temporary.remove(key);
                 self.relimit(vec![gate]);
+            }
+            RecordId::Reader(source) => self.set_reader(source, None),
+            RecordId::Seen(source, identity) => {
+                _ = self.intake.seen.get_mut(source).map(|seen| seen.remove(identity))
             }
             RecordId::LastEvent => self.last_event = 0,
             RecordId::Feed(source) => _ = self.feeds.remove(source),

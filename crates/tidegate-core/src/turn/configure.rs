@@ -60,10 +60,15 @@ impl Turn<'_> {
         }
         broken.into_iter().for_each(|(job, message)| self.announce(EventKind::ScheduleBlocked, job, message));
         let (sources, feeds) = (&self.state.definitions.definitions.sources, &self.state.feeds);
-        let gone = feeds.keys().filter(|name| !sources.contains_key(*name));
+        let has_events = |name: &&Name| sources.get(*name).is_some_and(|source| source.events().is_some());
+        let gone = feeds.keys().filter(|name| !has_events(name));
+        facts.extend(self.state.records_of_former_sources().map(Fact::Removed));
         facts.extend(gone.map(|name| Fact::Removed(RecordId::Feed(name.clone()))));
         // A new source has missed nothing either, and doesn't hear of the change that made it.
-        let (new, last) = (sources.keys().filter(|name| !feeds.contains_key(*name)), self.state.last_event);
+        let (new, last) = (
+            sources.keys().filter(has_events).filter(|name| !feeds.contains_key(*name)),
+            self.state.last_event,
+        );
         facts.extend(
             new.map(|name| Fact::Put(Record::Feed(name.clone(), last + self.events.len() as u64 + 1))),
         );

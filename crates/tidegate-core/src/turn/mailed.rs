@@ -32,8 +32,12 @@ impl Turn<'_> {
     }
 
     pub(super) fn fail_unfit(&mut self, job: Name, input: Json, cause: String, user: &Name) {
+        self.add_as_failed(Prepared::unchecked(job, input), cause, user);
+    }
+
+    pub(super) fn add_as_failed(&mut self, unchecked: Prepared, cause: String, user: &Name) {
         let run = RunId(self.state.head.last_run + 1);
-        self.add(run, Prepared::unchecked(job, input), user);
+        self.add(run, unchecked, user);
         let ticket = *self.state.tickets.get(run).expect("just added");
         let grant = Arc::new(self.grant(&Arc::<Terms>::default(), None));
         let ending = Ending {

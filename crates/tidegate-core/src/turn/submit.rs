@@ -123,6 +123,12 @@ pub struct Earlier {
     pub ended_at: Option<Time>,
 }
 
+impl Earlier {
+    pub(super) fn lasts(&self, now: Time) -> bool {
+        self.ended_at.is_none_or(|at| now < at + IDEMPOTENCY_WINDOW)
+    }
+}
+
 /// By job and idempotency key: what the store had, and what this turn has added.
 pub type Idempotency = HashMap<(Name, Name), Earlier>;
 
@@ -175,6 +181,23 @@ impl Turn<'_> {
         Ok(accepted)
     }
 
+    /// As `submit`, for one run. It is used up only if it is accepted.
+    pub(super) fn submit_one(
+        &mut self,
+        run: &mut Option<Prepared>,
+        user: &Name,
+        known: &mut Idempotency,
+    ) -> Result<Accepted, Refusal> {
+        let mut admitted = Admitted { bounded: true, ..Admitted::default() };
+        let accepted =
+            self.accept(run.as_mut().expect("it is there until it is accepted"), known, &mut admitted)?;
+        known.extend(admitted.keys);
+        if let Some(prepared) = run.take().filter(|_| !accepted.repeated) {
+            self.add(accepted.run, prepared, user);
+        }
+        Ok(accepted)
+    }
+
     fn accept(
         &self,
         prepared: &mut Prepared,
@@ -187,10 +210,12 @@ impl Turn<'_> {
         let run = RunId(self.state.head.last_run + admitted.count + 1);
         if let Some(identity) = prepared.identity() {
             let input = &prepared.submission.input;
-            let lasts = |earlier: &&Earlier| {
-                earlier.ended_at.is_none_or(|at| self.now().wall < at + IDEMPOTENCY_WINDOW)
-            };
-            match admitted.keys.get(&identity).or(known.get(&identity)).filter(lasts) {
+            match admitted
+                .keys
+                .get(&identity)
+                .or(known.get(&identity))
+                .filter(|earlier| earlier.lasts(self.now().wall))
+            {
                 Some(earlier) if earlier.input.means_the_same(input) => {
                     return Ok(Accepted { run: earlier.run, repeated: true });
                 }

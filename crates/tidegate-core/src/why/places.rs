@@ -3,10 +3,11 @@
 use tidegate_defs::{Name, Time};
 
 use super::{Reason, ReasonCode};
-use crate::State;
 use crate::check::Block;
+use crate::ids::GateId;
 use crate::peers::Abilities;
 use crate::state::{Packed, Status};
+use crate::{Room, State};
 
 impl State {
     /// `block` is this node's obstacle.
@@ -68,6 +69,16 @@ impl State {
                 ReasonCode::CommandSlots,
                 format!("is full: {} of {} command slots in use", load.commands, capacity.command_slots),
             ),
+            Block::Pool(pool) => {
+                let target = &self.catalog[pool].target;
+                let message = format!("{} {}", target.in_words(), self.describe_pool(node, pool));
+                return vec![Reason {
+                    code: ReasonCode::Connection,
+                    subject: target.to_string(),
+                    message,
+                    until: None,
+                }];
+            }
             Block::AssignmentFull(_) => {
                 let here = self.matching(ticket).usable.iter().filter_map(|at| Some((*at, node.slots[*at]?)));
                 let explain =
@@ -88,6 +99,24 @@ impl State {
             message: format!("node {name} {state}"),
             until: None,
         }]
+    }
+
+    fn describe_pool(&self, node: &Abilities, pool: GateId) -> String {
+        let (name, in_use) = (&node.capacity.name, self.connections_in_use(node, pool));
+        let Room { attempts, kept, failure, is_untried } = node.pools.get(&pool).cloned().unwrap_or_default();
+        let (in_use, limit) = (in_use + kept, attempts.saturating_add(kept));
+        match failure {
+            Some(failure) if limit == 0 => format!("is down on node {name}: {failure}"),
+            Some(failure) => {
+                format!("is full on node {name}: {in_use} in use, and another could not be opened: {failure}")
+            }
+            None if is_untried => format!("is being opened on node {name}"),
+            None if limit == 0 => "is closed: its `max` is 0".into(),
+            None if kept > 0 => {
+                format!("is full on node {name}: {in_use} of {limit} in use, {kept} by sources")
+            }
+            None => format!("is full on node {name}: {in_use} of {limit} in use"),
+        }
     }
 
     pub(super) fn explain_awaiting(&self, at: usize) -> Reason {

@@ -15,7 +15,7 @@ pub(super) struct Process<'a> {
 impl<'a> Process<'a> {
     pub(super) fn take(fields: &mut Fields<'a>, kind: Option<Kind>) -> Self {
         let [dir, user, env, exit_codes] = ["dir", "user", "env", "exit_codes"].map(|key| fields.get(key));
-        if matches!(kind, Some(Kind::Http | Kind::Worker)) {
+        if !matches!(kind, None | Some(Kind::Command | Kind::Shell)) {
             for field in [dir, user, env, exit_codes].into_iter().flatten() {
                 field.report_key(Mistake::new(
                     format!("`{}` is for `command` and `shell` jobs", field.key),

@@ -110,6 +110,25 @@ impl<'a> Field<'a> {
         self.string_like("\"text\"")
     }
 
+    pub(super) fn filled(self) -> Option<&'a str> {
+        let text = self.string()?;
+        if text.trim().is_empty() {
+            self.fail(format!("`{}` is empty", self.key), "give it a value")
+        } else {
+            Some(text)
+        }
+    }
+
+    /// As brokers need their names.
+    pub(super) fn short_text(self) -> Option<&'a str> {
+        let text = self.filled()?;
+        if text.len() > 255 {
+            self.fail(format!("`{}` is too long", self.key), "use at most 255 bytes")
+        } else {
+            Some(text)
+        }
+    }
+
     /// Text, or a number or boolean as it was written.
     pub(super) fn scalar(self) -> Option<&'a str> {
         match self.value() {
@@ -265,6 +284,31 @@ impl<'a> Fields<'a> {
             self.owner.report_key(Mistake::new(cause, format!("add {key} = {example}")));
         }
         found
+    }
+
+    /// Exactly one of the keys must be there.
+    pub(super) fn one_of(
+        &mut self,
+        keys: &[&'static str],
+        none: impl FnOnce() -> Mistake,
+    ) -> Option<Field<'a>> {
+        let given: Vec<Field> = keys.iter().filter_map(|key| self.get(key)).collect();
+        match given[..] {
+            [] if !self.has_one_like(keys) => self.owner.report_key(none()),
+            [first, second, ..] => {
+                let cause =
+                    format!("`{}` can't be both `{}` and `{}`", self.owner.key, first.key, second.key);
+                second.report_key(Mistake::new(cause, "keep one of them"));
+            }
+            _ => {}
+        }
+        given.first().copied()
+    }
+
+    /// For a table whose mistake has kept these keys from being read.
+    pub(super) fn finish_knowing(mut self, keys: &[&'static str]) {
+        self.known.extend(keys);
+        self.finish();
     }
 
     pub(super) fn has_one_like(&self, keys: &[&str]) -> bool {

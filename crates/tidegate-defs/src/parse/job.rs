@@ -5,12 +5,21 @@ use std::time::Duration;
 
 use super::field::{Field, Fields};
 use super::limits::{self, Place};
-use super::{Scope, command, pin, request, schedule, steps};
+use super::{Scope, command, pin, request, schedule, steps, work};
 use crate::job::read_cost;
 use crate::name::check_name;
 use crate::{Backoff, Job, Kind, Limits, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, Work};
 
-const KINDS: [Kind; 5] = [Kind::Command, Kind::Shell, Kind::Http, Kind::Worker, Kind::Steps];
+const KINDS: [Kind; 8] = [
+    Kind::Command,
+    Kind::Shell,
+    Kind::Http,
+    Kind::Worker,
+    Kind::Sql,
+    Kind::Publish,
+    Kind::Transfer,
+    Kind::Steps,
+];
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DEFAULT_BACKOFF: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(600) };
 
@@ -19,9 +28,24 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
     let kind = found.map(|(kind, _)| kind);
     let process = command::Process::take(&mut fields, kind);
     let call = request::Call::take(&mut fields, kind);
+    let mut connection = fields.read("connection", |field| match kind? {
+        Kind::Worker => scope.defined(field, Target::connection),
+        Kind::Command | Kind::Shell | Kind::Steps => {
+            field.fail("this kind of job uses no connection", "limit it with `gates`")
+        }
+        kind => field.fail(format!("`connection` goes inside `{kind}`"), "move it there"),
+    });
+    let mut through = |(work, name)| {
+        connection = name;
+        work
+    };
     let work = found.and_then(|(kind, field)| match kind {
         Kind::Command | Kind::Shell => command::read(kind, field, process, scope).map(Work::Command),
-        Kind::Http => request::read(field, call, scope).map(|request| Work::Http(Box::new(request))),
+        Kind::Http => request::read(field, call, scope)
+            .map(|(request, name)| through((Work::Http(Box::new(request)), name))),
+        Kind::Sql | Kind::Publish | Kind::Transfer => {
+            work::read(kind, field, scope).map(|(work, name)| through((work, Some(name))))
+        }
         Kind::Steps => steps::read(field, scope).map(Work::Steps),
         Kind::Worker if field.boolean()? => Some(Work::Worker),
         Kind::Worker => {
@@ -35,7 +59,7 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
         name: owner.key.into(),
         kind,
         work: work.unwrap_or(Work::Worker),
-        terms: Arc::new(terms(&mut fields, kind, &layer.limits(), scope)),
+        terms: Arc::new(Terms { connection, ..terms(&mut fields, kind, &layer.limits(), scope) }),
         layer,
         priority: fields
             .read("priority", |field| field.number(0..=MAX_PRIORITY.into()))
@@ -58,21 +82,10 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
 }
 
 fn kind<'a>(owner: Field<'a>, fields: &mut Fields<'a>) -> Option<(Kind, Field<'a>)> {
-    let given: Vec<_> = KINDS.into_iter().filter_map(|kind| Some((kind, fields.get(kind.into())?))).collect();
-    match given[..] {
-        [] if !fields.has_one_like(&KINDS.map(Into::into)) => owner.report_key(Mistake::new(
-            format!("job {} does not say what to do", owner.key),
-            "add one of command = [..], shell = \"..\", http = { url = \"..\" }, worker = true or steps = [..]",
-        )),
-        [(first, _), (second, field), ..] => {
-            field.report_key(Mistake::new(
-                format!("a job can't be both `{first}` and `{second}`"),
-                "keep one of them",
-            ));
-        }
-        _ => {}
-    }
-    given.first().copied()
+    let fix = "add one of command = [..], shell = \"..\", http = { url = \"..\" }, worker = true, sql, publish, transfer or steps";
+    let none = || Mistake::new(format!("job {} does not say what to do", owner.key), fix);
+    let field = fields.one_of(&KINDS.map(Into::into), none)?;
+    Some((KINDS.into_iter().find(|kind| <&str>::from(kind) == field.key)?, field))
 }
 
 fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Terms {
@@ -97,7 +110,7 @@ fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Ter
         limits.timeout.unwrap_or(if is_async { Some(1440 * minute) } else { is_call.then_some(minute) });
     let usual_linger = match () {
         () if is_async => minute,
-        () if is_call => timeout.unwrap_or(minute),
+        () if is_call || kind == Kind::Sql => timeout.unwrap_or(minute),
         () => Duration::ZERO,
     };
     let usual_lost_after = if is_process { 10 * minute } else { minute / 2 };
@@ -105,11 +118,12 @@ fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Ter
         gates,
         defer,
         is_async,
+        connection: None,
         timeout,
         on_timeout: limits.on_timeout.unwrap_or_default(),
         attempts: fields
             .read("attempts", |field| field.number(1..=u32::MAX))
-            .unwrap_or(if is_process || kind == Kind::Steps { 1 } else { 20 }),
+            .unwrap_or(if is_process || matches!(kind, Kind::Steps | Kind::Sql) { 1 } else { 20 }),
         backoff: fields.read("backoff", backoff).unwrap_or(DEFAULT_BACKOFF),
         stop_grace: fields.read("stop_grace", Field::duration).unwrap_or(Duration::from_secs(10)),
         linger: fields.read("linger", Field::duration).unwrap_or(usual_linger),

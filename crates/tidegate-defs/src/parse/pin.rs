@@ -11,6 +11,10 @@ pub(super) fn pin(job: &mut Job, scope: &Scope) {
     if let Work::Command(command) = &job.work {
         job.table.insert("dir".into(), command.dir.to_string_lossy().as_ref().into());
     }
+    if let (Work::Transfer(transfer), Some(Value::Table(table))) = (&job.work, job.table.get_mut("transfer"))
+    {
+        table.insert("dir".into(), transfer.dir.components().as_path().to_string_lossy().as_ref().into());
+    }
     let zone = scope.definitions.settings.zone.iana_name().unwrap_or("UTC");
     for (key, value) in job.table.iter_mut() {
         match (key.as_str(), value) {
@@ -34,6 +38,16 @@ pub(super) fn pin(job: &mut Job, scope: &Scope) {
     }
 }
 
+pub(super) fn pin_connection(table: &mut toml::Table, folder: &Path) {
+    for (key, value) in table.iter_mut() {
+        match (key.as_str(), value) {
+            ("tls", Value::Table(files)) => files.iter_mut().for_each(|(_, path)| pin_path(path, folder)),
+            ("known_hosts", path) => pin_path(path, folder),
+            (_, value) => pin_secret(value, folder),
+        }
+    }
+}
+
 fn pin_zone(schedule: &mut Value, zone: &str) {
     if let Value::Table(schedule) = schedule {
         schedule.entry("zone").or_insert_with(|| zone.into());
@@ -47,7 +61,11 @@ fn pin_each_secret(values: &mut Value, folder: &Path) {
 }
 
 fn pin_secret(value: &mut Value, folder: &Path) {
-    if let Some(Value::String(path)) = value.get_mut("file") {
+    value.get_mut("file").into_iter().for_each(|path| pin_path(path, folder));
+}
+
+fn pin_path(value: &mut Value, folder: &Path) {
+    if let Value::String(path) = value {
         *path = folder.join(&*path).to_string_lossy().into_owned();
     }
 }

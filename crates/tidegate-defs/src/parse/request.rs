@@ -10,7 +10,7 @@ use super::field::{Field, Fields};
 use crate::address::UrlTemplate;
 use crate::body::{Body, Format, escape_json};
 use crate::hosts::HostPattern;
-use crate::{Address, Kind, Mistake, Request, Template, Text};
+use crate::{Address, Kind, Mistake, Name, Protocol, Request, Template, Text};
 
 const CALL_KEYS: [&str; 3] = ["allow_hosts", "sign", "retry_on"];
 
@@ -27,7 +27,8 @@ impl<'a> Call<'a> {
     }
 }
 
-pub(super) fn read<'a>(owner: Field<'a>, beside: Call<'a>, scope: &Scope) -> Option<Request> {
+/// With its connection, if it has one.
+pub(super) fn read<'a>(owner: Field<'a>, beside: Call<'a>, scope: &Scope) -> Option<(Request, Option<Name>)> {
     if !owner.is_table() {
         return owner.fail("`http` must be a table", "write http = { url = \"https://example.com/hook\" }");
     }
@@ -51,10 +52,35 @@ pub(super) fn read<'a>(owner: Field<'a>, beside: Call<'a>, scope: &Scope) -> Opt
     let body = fields.read("body", |field| body(field, format));
     let headers = headers.into_iter().filter_map(|field| header(field, scope)).collect();
     let sign = sign.and_then(|field| secret(field, scope));
-    let url = fields.require("url", "\"https://example.com/hook\"");
+    let named = fields.get("connection");
+    let url = if named.is_some() {
+        fields.get("url")
+    } else {
+        fields.require("url", "\"https://example.com/hook\"")
+    };
     fields.finish();
-    let address = address(url?, allow_hosts, scope)?;
-    Some(Request { address, method, headers, content_type, body, sign, retry_statuses, retry_network_errors })
+    let (address, connection) = match named {
+        Some(named) => {
+            (path(url, owner)?, Some(super::connection::named(named, "http", &[Protocol::Http], scope)?))
+        }
+        None => (address(url?, allow_hosts, scope)?, None),
+    };
+    Some((
+        Request { address, method, headers, content_type, body, sign, retry_statuses, retry_network_errors },
+        connection,
+    ))
+}
+
+/// The connection puts its own URL in place of this host.
+fn path(url: Option<Field>, owner: Field) -> Option<Address> {
+    let text = url.map_or(Some(""), Field::string)?.trim();
+    let field = url.unwrap_or(owner);
+    if text.split(['?', '{']).next().is_some_and(|start| start.contains("://")) {
+        return field
+            .fail("the connection gives the host", "write only the path, like \"orders/{{ input.id }}\"");
+    }
+    let template = Template::parse(&format!("http://connection.invalid/{}", text.trim_start_matches('/')));
+    field.accept(template.and_then(|template| UrlTemplate::new(template, Vec::new()))).map(Address::Template)
 }
 
 fn address(url: Field, allow_hosts: Option<Field>, scope: &Scope) -> Option<Address> {
@@ -120,7 +146,7 @@ fn retries(field: Field) -> (Vec<(u16, u16)>, bool) {
     (statuses.into_iter().filter_map(range).collect(), !network.is_empty())
 }
 
-fn body(field: Field, format: Format) -> Option<Body> {
+pub(super) fn body(field: Field, format: Format) -> Option<Body> {
     let template = match (field.value(), format) {
         (DeValue::String(_), _) => field.template()?,
         (_, Format::Json) => {

@@ -23,6 +23,9 @@ pub(super) fn read(top: &mut Fields, definitions: &mut Definitions, seen: &mut S
     if let Some(field) = take("starvation_after") {
         settings.starvation_after = super::placement::starvation_after(field).flatten();
     }
+    if let Some(found) = take("pool").and_then(super::connection::defaults) {
+        settings.pools = found;
+    }
     if let Some(found) = take("retention").and_then(retention) {
         settings.retention = found;
     }

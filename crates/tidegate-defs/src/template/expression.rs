@@ -91,7 +91,8 @@ impl Expression {
         if let Some(factor) = self.factors.iter().find(|path| !is_number(path)) {
             return Err(FillError::unfit(factor, "is multiplied, but is not a number"));
         }
-        let if_read = |root, text| match self.variables.iter().any(|variable| variable.starts_with(root)) {
+        // `variables` leaves out what is sliced.
+        let if_read = |root, text| match self.source.contains(root) {
             true => to_jinja(text),
             false => ().into(),
         };

@@ -34,7 +34,7 @@ impl Entry {
         let mut last = self.complained.lock();
         if last.is_none_or(|at| at.elapsed() >= COMPLAIN_EVERY) {
             *last = Some(Instant::now());
-            tracing::warn!("route {}: {}: {cause}", self.guard.route(), self.proxy.upstream);
+            tracing::warn!(target: "tidegate::http", "route {}: {}: {cause}", self.guard.route(), self.proxy.upstream);
         }
     }
 }

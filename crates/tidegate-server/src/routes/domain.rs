@@ -3,7 +3,7 @@
 use axum::Json;
 use serde::Serialize;
 use tidegate::Target;
-use tidegate::api::{GateView, JobView, RouteView, SourceView, Status};
+use tidegate::api::{ConnectionView, GateView, JobView, RouteView, SourceView, Status};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -23,6 +23,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(show_route))
         .routes(routes!(list_sources))
         .routes(routes!(show_source))
+        .routes(routes!(list_connections))
+        .routes(routes!(show_connection))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -43,6 +45,11 @@ struct RouteList {
 #[derive(Serialize, ToSchema)]
 struct SourceList {
     sources: Vec<SourceView>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ConnectionList {
+    connections: Vec<ConnectionView>,
 }
 
 /// Show the nodes, jobs and gates
@@ -86,6 +93,18 @@ async fn list_routes(caller: Caller<View>) -> Answer<RouteList> {
 #[utoipa::path(get, path = "/v1/routes/{name}", tag = "domain", params(("name" = String, Path)), responses((status = OK, body = RouteView)))]
 async fn show_route(caller: Caller<View>, Path(name): Path<String>) -> Answer<RouteView> {
     Ok(Json(caller.route(&name).await?))
+}
+
+/// List the connections, with each node's pool
+#[utoipa::path(get, path = "/v1/connections", tag = "domain", responses((status = OK, body = ConnectionList)))]
+async fn list_connections(caller: Caller<View>) -> Answer<ConnectionList> {
+    Ok(Json(ConnectionList { connections: caller.connections().await? }))
+}
+
+/// Show a connection
+#[utoipa::path(get, path = "/v1/connections/{name}", tag = "domain", params(("name" = String, Path)), responses((status = OK, body = ConnectionView)))]
+async fn show_connection(caller: Caller<View>, Path(name): Path<String>) -> Answer<ConnectionView> {
+    Ok(Json(caller.connection(&name).await?))
 }
 
 /// List the sources

@@ -69,6 +69,8 @@ impl Node {
             command_slots,
             runs_commands: true,
             runs_http: true,
+            runs_connections: true,
+            reads_sources: false,
             runs_schedules: true,
             handlers: handlers.map(|(job, _)| format!("j{job}").into()).collect(),
         };

@@ -8,7 +8,9 @@ use tidegate_core::{Head, Submission};
 use tidegate_defs::Name;
 use tokio_postgres::types::Type;
 
-use super::address::Address;
+use tidegate_connect::postgres::Address;
+use tokio_postgres::config::TargetSessionAttrs;
+
 use super::session::{Params, Session};
 use super::{lock, migrate, random_id};
 use crate::copy::{Sink, copy};
@@ -36,7 +38,7 @@ pub struct DomainRow {
 impl Database {
     /// Makes the schema and the domain if they are missing.
     pub fn join(url: &str, name: &str) -> Result<Arc<Self>> {
-        let address = Address::parse(url)?;
+        let address = address(url)?;
         let session = Session::open(&address, 0, String::new())?;
         migrate::upgrade(&session)?;
         let (snapshot, values): (&dyn Snapshot, _) = (&session, [Value::Text(Some(name))]);
@@ -65,7 +67,7 @@ impl Database {
     /// For a caller that may only use `tidegate.submit`.
     pub fn visit(url: &str, name: &str) -> Result<Self> {
         let mut database = Self {
-            address: Address::parse(url)?,
+            address: self::address(url)?,
             domain: 0,
             identity: Name::default(),
             name: name.into(),
@@ -224,4 +226,13 @@ impl Sink for Filling<'_> {
         ])?;
         Ok(())
     }
+}
+
+fn address(url: &str) -> Result<Address> {
+    let from_environment = |name: &str| std::env::var(format!("PG{}", name.to_uppercase())).ok();
+    let mut address =
+        Address::parse(url, from_environment).map_err(|fault| StoreError::Setup(fault.to_string()))?;
+    // An old primary can come back as a replica.
+    address.config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    Ok(address)
 }

@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Error};
 
-use super::address::Address;
+use tidegate_connect::postgres::Address;
+
 use crate::StoreError;
 use crate::sql::{Result, Row, Snapshot, Value, unreadable};
 

@@ -13,7 +13,8 @@ pub struct Status {
     pub jobs: Vec<JobView>,
     pub gates: Vec<GateView>,
     pub routes: Vec<RouteView>,
-    pub sources: Vec<SourceView>,
+    pub sources: Vec<super::SourceView>,
+    pub connections: Vec<super::ConnectionView>,
     pub calendars: Vec<super::CalendarView>,
     pub exclusions: Vec<super::ExclusionView>,
     pub assignments: Vec<super::AssignmentView>,
@@ -122,18 +123,6 @@ pub struct RouteView {
     pub upstream: Option<String>,
     /// The shared gates that it passes.
     pub gates: Vec<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct SourceView {
-    pub name: String,
-    pub job: String,
-    pub events: Vec<String>,
-    pub subjects: Vec<String>,
-    pub paused: Option<Pause>,
-    /// How many events it has yet to look at.
-    pub behind: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

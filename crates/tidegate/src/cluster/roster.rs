@@ -1,12 +1,15 @@
 //! The domain's nodes, and how long each has been silent.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Capacity, NodeId, Peer, Traffic};
+use tidegate_core::{Capacity, NodeId, Peer, Room, Traffic};
 use tidegate_defs::{Name, Target, Time};
 use tidegate_store::postgres::Member;
+
+use crate::api::{PoolView, SourceHealth};
 
 /// Past this, a node is shown as silent and no work is left to it.
 const SILENT_AFTER: Duration = Duration::from_secs(2);
@@ -17,7 +20,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(1);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 /// What a node says of itself with each heartbeat.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Presence {
     pub(crate) capacity: Capacity,
 
@@ -28,6 +31,9 @@ pub(crate) struct Presence {
     pub(crate) polled: Vec<Name>,
     pub(crate) asked: Vec<Name>,
     pub(crate) traffic: Vec<(Target, Traffic)>,
+    pub(crate) rooms: Vec<(Name, Room)>,
+    pub(crate) pools: BTreeMap<Name, PoolView>,
+    pub(crate) sources: BTreeMap<Name, SourceHealth>,
     pub(crate) warning: Option<String>,
 }
 
@@ -79,6 +85,7 @@ impl Roster {
                 capacity: presence.capacity.clone(),
                 polled: presence.polled.clone(),
                 asked: presence.asked.clone(),
+                pools: presence.rooms.clone(),
             })
             .collect()
     }

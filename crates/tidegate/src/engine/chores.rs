@@ -35,13 +35,15 @@ impl Engine {
         let retention = &state.definitions().definitions.settings.retention;
         let mut pause = interval(retention);
         if let Err(error) = self.store.tidy() {
-            tracing::debug!("can't trim the journal: {error}");
+            tracing::debug!(target: "tidegate::store", "can't trim the journal: {error}");
         }
         for sweep in Sweep::due(retention, self.clock.now().wall) {
             match self.store.sweep(sweep) {
                 Ok(false) => {}
                 Ok(true) => pause = Duration::ZERO,
-                Err(error) => tracing::warn!("can't delete old {} runs: {error}", sweep.state),
+                Err(error) => {
+                    tracing::warn!(target: "tidegate::store", "can't delete old {} runs: {error}", sweep.state)
+                }
             }
         }
         match retention
@@ -49,7 +51,7 @@ impl Engine {
             .map(|period| self.store.sweep_events(self.clock.now().wall.minus(period), state.fed_through()))
         {
             Some(Ok(true)) => pause = Duration::ZERO,
-            Some(Err(error)) => tracing::warn!("can't delete old events: {error}"),
+            Some(Err(error)) => tracing::warn!(target: "tidegate::store", "can't delete old events: {error}"),
             _ => {}
         }
         self.chores.next = Instant::now() + pause;

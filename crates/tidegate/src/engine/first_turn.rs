@@ -42,14 +42,13 @@ impl Engine {
             }
             let changes = before.definitions.changes_to(&new);
             if turn.start_with(new, others_alive) {
-                changes
-                    .iter()
-                    .filter(|_| before.version > 0)
-                    .for_each(|change| tracing::info!("{} {}", change.kind, change.subject));
+                changes.iter().filter(|_| before.version > 0).for_each(
+                    |change| tracing::info!(target: "tidegate::node", "{} {}", change.kind, change.subject),
+                );
             } else {
                 let warning =
                     format!("started with earlier definitions, and uses version {} instead", before.version);
-                tracing::warn!("this node {warning}; `tidegate apply` goes back to them");
+                tracing::warn!(target: "tidegate::node", "this node {warning}; `tidegate apply` goes back to them");
                 self.published.change_presence(|presence| presence.warning = Some(warning));
             }
         }
@@ -57,6 +56,7 @@ impl Engine {
             turn.pause(&Target::node(self.capacity.name.clone()), &"startup".into())?;
         }
         turn.settle(has_ended);
+        turn.free_sources(has_ended);
         let decided = turn.finish();
         let materials = self.store.commit(&Batch::new(&decided, &[]))?;
         self.act_on(&mut state, decided, materials, Vec::new());

@@ -46,7 +46,7 @@ impl Engine {
             self.notice(&mut state, &entry.facts);
         }
         if news.must_reload {
-            tracing::warn!(
+            tracing::warn!(target: "tidegate::store",
                 "the store's journal does not lead on from what this node has, so it is loading the store again"
             );
             self.polls.release_all(None);

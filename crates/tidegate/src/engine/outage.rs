@@ -32,7 +32,7 @@ impl Engine {
     /// `writes` go back to the front of the queue, or are refused.
     pub(super) fn begin_outage(&mut self, error: &StoreError, writes: Vec<Write>) {
         if self.outage.is_none() {
-            tracing::error!("the store is failing, so submissions are refused and nothing starts: {error}");
+            tracing::error!(target: "tidegate::store", "the store is failing, so submissions are refused and nothing starts: {error}");
         }
         let pause = self.outage.as_ref().map_or(FIRST_PAUSE, |outage| (outage.pause * 2).min(LONGEST_PAUSE));
         self.outage = Some(Outage {
@@ -57,7 +57,7 @@ impl Engine {
         if self.outage.take().is_some() {
             self.published.set_store_is_failing(false);
             self.published.desk.set_alone(false);
-            tracing::info!("the store is working again");
+            tracing::info!(target: "tidegate::store", "the store is working again");
         }
     }
 
@@ -86,6 +86,7 @@ impl Engine {
                 Write::Submit(submit) => drop(submit.reply.send(Err(outage.error()))),
                 Write::Work(call) => drop(call.reply.send(Err(outage.error()))),
                 Write::Act(act) => drop(act.reply.send(Err(outage.error()))),
+                Write::Deliver(deliver) => drop(deliver.reply.send(Err(outage.error()))),
                 Write::Change(_, reply) => drop(reply.send(Err(outage.error()))),
                 Write::Log(ref chunk) if log_bytes < MAX_KEPT_LOG_BYTES => {
                     log_bytes += chunk.bytes.len();

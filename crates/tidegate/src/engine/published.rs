@@ -1,17 +1,20 @@
 //! What callers can read without waiting for the engine.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tidegate_core::{Credential, State, Versioned};
-use tidegate_defs::Name;
+use tidegate_defs::{Name, Source};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::api::SourceHealth;
 use crate::cluster::{Contact, Presence, Roster};
+use crate::connections::Connections;
 use crate::guard::Desk;
 
 /// An engine that has not come round for this long is stuck, and is left no work.
@@ -27,6 +30,12 @@ pub(crate) struct Published {
     roster: RwLock<Arc<Roster>>,
     definitions: watch::Sender<Arc<Versioned>>,
     pub(crate) desk: Arc<Desk>,
+    pub(crate) connections: Connections,
+    /// The sources that this node is to read. `None` once it is shutting down.
+    pub(crate) reading: watch::Sender<Option<Vec<Arc<Source>>>>,
+    pub(crate) health: Mutex<BTreeMap<Name, SourceHealth>>,
+    /// Names the store, so that ids that are sent out differ between stores.
+    pub(crate) identity: String,
     /// `None` once the node has stopped.
     pub(crate) last_event: watch::Sender<Option<u64>>,
     credentials: RwLock<HashMap<[u8; 32], Arc<Credential>>>,
@@ -36,7 +45,12 @@ pub(crate) struct Published {
 }
 
 impl Published {
-    pub(crate) fn new(presence: Presence, desk: Arc<Desk>) -> Self {
+    pub(crate) fn new(
+        presence: Presence,
+        desk: Arc<Desk>,
+        connections: Connections,
+        identity: String,
+    ) -> Self {
         let (contact, roster, definitions, credentials, store_is_failing, drained) = Default::default();
         Self {
             contact,
@@ -44,6 +58,10 @@ impl Published {
             roster,
             definitions,
             desk,
+            connections,
+            reading: watch::Sender::new(Some(Vec::new())),
+            health: Mutex::default(),
+            identity,
             last_event: watch::Sender::new(Some(0)),
             credentials,
             store_is_failing,
@@ -56,8 +74,15 @@ impl Published {
         Presence {
             responsive: showed_life.is_some_and(|at| at.elapsed() < STUCK_AFTER) && !self.store_is_failing(),
             traffic: self.desk.traffic(TIMINGS_SHARED_FOR),
+            rooms: self.connections.rooms(),
+            pools: self.connections.views(&presence.capacity.name).into_iter().collect(),
+            sources: self.health.lock().clone(),
             ..presence
         }
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.presence.read().0.draining
     }
 
     pub(crate) fn change_presence(&self, change: impl FnOnce(&mut Presence)) {
@@ -79,6 +104,7 @@ impl Published {
 
     pub(super) fn update(&self, state: &State) {
         self.contact.keep_up_with(&state.definitions().definitions);
+        self.connections.follow(&state.definitions().definitions);
         self.definitions.send_replace(state.definitions().clone());
         *self.credentials.write() = state.credentials().map(|each| (each.hash, each.clone())).collect();
     }

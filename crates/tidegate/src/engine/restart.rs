@@ -28,7 +28,7 @@ fn run_again() {
     let program =
         std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
     let error = Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
-    tracing::error!("can't restart, so exiting instead: {error}");
+    tracing::error!(target: "tidegate::node", "can't restart, so exiting instead: {error}");
     std::process::exit(70);
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tidegate_core::{Accepted, Decided, Refusal, Report, State, Turn, Verdict};
+use tidegate_core::{Accepted, Decided, Refusal, Report, State, Taken, Turn, Verdict};
 use tidegate_store::{Batch, Fetched, LogChunk, Mail, Material, Needs, StoreError};
 
 use super::Engine;
@@ -15,6 +15,7 @@ pub(super) enum Answer {
     Act(Vec<Result<bool, Refusal>>, Reply<Vec<Result<bool, Refusal>>>),
     Change(Result<bool, Refusal>, Reply<bool>),
     Work(Box<WorkCall>),
+    Deliver(Taken, Reply<Taken>),
 }
 
 #[derive(Default)]
@@ -153,6 +154,11 @@ impl Engine {
                         reply,
                     ));
                 }
+                Write::Deliver(deliver) => {
+                    let taken =
+                        turn.take_arrivals(&deliver.source, deliver.arrivals, &mut fetched.idempotency);
+                    owed.answers.push(Answer::Deliver(taken, deliver.reply));
+                }
                 Write::Act(_) => unreachable!("an action only begins a turn"),
                 Write::Change(change, reply) => owed.answers.push(Answer::Change(change(&mut turn), reply)),
                 Write::Work(mut call) => {
@@ -188,6 +194,7 @@ impl Engine {
                 }
                 Answer::Act(results, reply) => drop(reply.send(Ok(results))),
                 Answer::Change(result, reply) => drop(reply.send(result.map_err(Into::into))),
+                Answer::Deliver(taken, reply) => drop(reply.send(Ok(taken))),
                 Answer::Work(call) => self.polls.open(call, state),
             }
         }
@@ -203,6 +210,7 @@ impl Engine {
                 Answer::Submit(_, _, reply) => drop(reply.send(Err(unavailable()))),
                 Answer::Act(_, reply) => drop(reply.send(Err(unavailable()))),
                 Answer::Change(_, reply) => drop(reply.send(Err(unavailable()))),
+                Answer::Deliver(_, reply) => drop(reply.send(Err(unavailable()))),
                 Answer::Work(call) => drop(call.reply.send(Err(unavailable()))),
             }
         }
@@ -225,6 +233,9 @@ fn needs(writes: &[Write], mail: &[Mail], events_after: Option<u64>) -> Needs {
         match write {
             Write::Submit(submit) => {
                 needs.identities.extend(submit.runs.iter().filter_map(|run| run.identity()))
+            }
+            Write::Deliver(deliver) => {
+                needs.identities.extend(deliver.arrivals.iter().filter_map(|each| each.run().identity()))
             }
             Write::Act(act) => needs.finished.extend(&act.runs),
             _ => {}

@@ -15,10 +15,10 @@ use tidegate_defs::{Command, ExitCodes, FillError, Text};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::secret::Secrets;
 use super::{Task, Tools};
 use crate::cluster::ENDED;
 use crate::keeper::{self, Exit, Notice, Orders};
+use crate::secret::Secrets;
 
 pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report {
     let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), task.secrets());

@@ -1,16 +1,36 @@
 //! Rust functions as jobs.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tidegate_connect::with_causes;
 use tidegate_core::{Report, RunId, Urgency, Verdict};
 use tidegate_defs::{Json, Key, Time};
+use tidegate_pool::Adapter;
 
 use super::{Signal, Task, Tools};
 use crate::cluster::ENDED;
+use crate::connections::{Lease, Pooled};
+
+/// An attempt's connection, until its handler takes it. One that is never taken goes back.
+struct Lent(Mutex<Option<Lease>>);
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        self.0.get_mut().take().into_iter().for_each(Lease::release);
+    }
+}
+
+impl std::fmt::Debug for Lent {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Lent")
+    }
+}
 
 /// What a handler knows of the attempt that it is running.
 #[derive(Debug, Clone)]
@@ -26,9 +46,18 @@ pub struct Attempt {
     /// token for [`Handle::call_back`](crate::Handle::call_back). `Ok` then means handed over.
     pub callback_url: Option<String>,
     stop: Signal,
+    lent: Option<Arc<Lent>>,
 }
 
 impl Attempt {
+    /// Takes the connection of a job that has `connection`. `A` is the adapter that it names.
+    pub fn connection<A: Adapter>(&self) -> Result<Pooled<A>, Failure> {
+        let lease = self.lent.as_ref().and_then(|lent| lent.0.lock().take());
+        let missing =
+            || Failure::Fatal("the job has no `connection` of that adapter, or it was taken already".into());
+        lease.and_then(Pooled::new).ok_or_else(missing)
+    }
+
     /// Whether a cancel, a timeout, a stop or a shutdown has asked it to stop. The handler should
     /// then return an error: `Ok` always means that the work is done. After the job's `stop_grace`,
     /// its future is dropped, unless an operator has only asked.
@@ -59,11 +88,6 @@ impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for Failure {
     }
 }
 
-pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
 pub(crate) type Handler =
     Box<dyn Fn(Attempt, &Json) -> BoxFuture<'static, Result<Json, Failure>> + Send + Sync>;
 
@@ -89,7 +113,15 @@ where
 }
 
 pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
+    let lent = match &task.job.terms.connection {
+        Some(connection) => match Box::pin(task.lease_from(connection, tools)).await {
+            Ok(lease) => Some(Arc::new(Lent(Mutex::new(Some(lease))))),
+            Err(report) => return report,
+        },
+        None => None,
+    };
     let attempt = Attempt {
+        lent,
         run: task.token.run,
         number: task.token.attempt,
         key: task.key.clone(),

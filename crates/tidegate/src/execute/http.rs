@@ -11,12 +11,13 @@ use reqwest::{Response, StatusCode};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use tidegate_core::{Report, Verdict};
-use tidegate_defs::{Address, FillError, Json, MAX_JSON_BYTES, Reach, Request, Text};
+use tidegate_defs::{Address, FillError, Json, Kind, MAX_JSON_BYTES, Reach, Request, Text};
 
-use super::handler::with_causes;
 use super::output::Tail;
-use super::secret::Secrets;
+use super::pooled::{Condition, Ended, Interruption};
 use super::{Task, Tools};
+use crate::secret::Secrets;
+use tidegate_connect::{Fault, Link, with_causes};
 
 /// Leaves room for the status beside the body.
 const MAX_BODY_BYTES: usize = MAX_JSON_BYTES - 64;
@@ -30,31 +31,60 @@ struct Output {
     body: Option<Json>,
 }
 
-pub(super) async fn run(task: &Task, request: &Request, tools: &Tools) -> Report {
-    let interruption = async {
-        tokio::select! {
-            report = task.interruption(tools) => report,
-            () = tokio::time::sleep(LONGEST_HAND_OVER), if task.job.terms.is_async => {
-                task.report(Verdict::Retry).saying("the hand-over had no answer within a minute")
-            }
+pub(super) async fn interruption(task: &Task, tools: &Tools) -> Report {
+    tokio::select! {
+        report = task.interruption(tools) => report,
+        () = tokio::time::sleep(LONGEST_HAND_OVER), if task.job.terms.is_async && task.job.kind == Kind::Http => {
+            task.report(Verdict::Retry).saying("the hand-over had no answer within a minute")
         }
-    };
-    let (mut interruption, mut secrets) = (std::pin::pin!(interruption), task.secrets());
+    }
+}
+
+pub(super) async fn run(task: &Task, request: &Request, tools: &Tools) -> Report {
+    let ended = call(task, request, None, tools, std::pin::pin!(interruption(task, tools))).await;
+    ended.expect("only a pooled connection can be dead").0
+}
+
+pub(super) async fn call(
+    task: &Task,
+    request: &Request,
+    link: Option<&mut dyn Link>,
+    tools: &Tools,
+    mut interruption: Interruption<'_, '_>,
+) -> Ended {
+    let mut secrets = task.secrets();
     let call = tokio::select! {
         built = build(task, request, tools, &mut secrets) => built,
         report = &mut interruption => Err(report),
     };
     let call = match call {
         Ok(call) => call,
-        Err(report) => return report,
+        Err(report) => return Ok((report, Condition::Clean)),
+    };
+    let send = async {
+        let Some(link) = link else {
+            return call.send().await.map_err(|error| Ok(unanswered(task, request, error)));
+        };
+        let sent = async {
+            link.web()?
+                .send(call.build().map_err(|error| Fault::Invalid(error.without_url().to_string()))?)
+                .await
+        };
+        sent.await.map_err(|fault| match fault {
+            Fault::Broken(cause) => Ok(Report {
+                may_be_running: true,
+                ..network_error(task, request).saying(format!("no answer: {cause}"))
+            }),
+            other => task.faulted(other).map(|(report, _)| report),
+        })
     };
     let mut response = tokio::select! {
         biased;
         // Hanging up does not stop the other side.
-        report = &mut interruption => return Report { may_be_running: true, ..report },
-        sent = call.send() => match sent {
+        report = &mut interruption => return Ok((Report { may_be_running: true, ..report }, Condition::Spoilt)),
+        sent = send => match sent {
             Ok(response) => response,
-            Err(error) => return unanswered(task, request, error),
+            Err(report) => return Ok((report?, Condition::Spoilt)),
         },
     };
     // The status decides, even if the body then breaks off or never ends.
@@ -66,7 +96,8 @@ pub(super) async fn run(task: &Task, request: &Request, tools: &Tools) -> Report
     let is_cut = may_be_running || !body.is_whole();
     let report = answered(task, request, &response, body.into_json());
     let warning = is_cut.then(|| "the answer's body broke off, or was too large to keep whole".into());
-    Report { may_be_running, message: report.message.clone().or(warning), ..report }
+    let condition = if may_be_running { Condition::Spoilt } else { Condition::Clean };
+    Ok((Report { may_be_running, message: report.message.clone().or(warning), ..report }, condition))
 }
 
 async fn build(
@@ -76,9 +107,7 @@ async fn build(
     secrets: &mut Secrets,
 ) -> Result<reqwest::RequestBuilder, Report> {
     let context = task.context();
-    let unfit = |error: FillError| {
-        task.report(Verdict::Failed).saying(format!("the run no longer fits its job: {error}"))
-    };
+    let unfit = |error: FillError| task.report(Verdict::Failed).saying(super::unfit(error).to_string());
     // Someone can put a secret right before the next attempt.
     let unready = |message: String| task.report(Verdict::Retry).saying(message);
     let (url, reach) = match &request.address {
@@ -93,7 +122,7 @@ async fn build(
         }
     };
     let body = request.fill_body(&context).map_err(unfit)?;
-    let id = format!("{}-{}", tools.identity, task.token.run);
+    let id = task.stable_id(tools);
     let mut headers = HeaderMap::new();
     headers.insert("idempotency-key", id.parse().expect("an id is plain text"));
     if let Some(url) = &task.callback_url {
@@ -139,17 +168,24 @@ async fn read(response: &mut Response, body: &mut Tail, secrets: &mut Secrets) -
     Ok(())
 }
 
+fn network_error(task: &Task, request: &Request) -> Report {
+    task.report(if request.retry_network_errors { Verdict::Retry } else { Verdict::Failed })
+}
+
 fn unanswered(task: &Task, request: &Request, error: reqwest::Error) -> Report {
     if let Some(refusal) = clients::refusal(&error) {
         return task.report(Verdict::Failed).saying(refusal.to_string());
     }
-    let verdict = if request.retry_network_errors { Verdict::Retry } else { Verdict::Failed };
+
     let may_be_running = !error.is_connect();
     // The rest of the URL may be a secret.
     let host = error.url().and_then(|url| url.host_str()).unwrap_or("the server").to_owned();
     let cause = error.without_url();
     let cause = std::error::Error::source(&cause).map_or_else(|| cause.to_string(), with_causes);
-    Report { may_be_running, ..task.report(verdict).saying(format!("no answer from {host}: {cause}")) }
+    Report {
+        may_be_running,
+        ..network_error(task, request).saying(format!("no answer from {host}: {cause}"))
+    }
 }
 
 fn answered(task: &Task, request: &Request, response: &Response, body: Option<Json>) -> Report {

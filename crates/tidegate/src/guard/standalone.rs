@@ -10,6 +10,7 @@ use tidegate_defs::{Definitions, Name, Sources, Target, Time, check_name};
 
 use super::{Desk, Guard};
 use crate::api::{GateView, RouteView};
+use crate::cluster::Presence;
 use crate::views::Views;
 use crate::{Error, events, random_bytes};
 
@@ -83,15 +84,15 @@ impl Guards {
 
     /// By name.
     pub fn routes(&self) -> Vec<RouteView> {
-        Views::new(&self.domain.lock().state, self.desk.traffic(Duration::MAX)).routes()
+        Views::new(&self.domain.lock().state, self.presence()).routes()
     }
 
     pub fn route(&self, name: &str) -> Result<RouteView, Error> {
-        Ok(Views::new(&self.domain.lock().state, self.desk.traffic(Duration::MAX)).route(&name.into())?)
+        Ok(Views::new(&self.domain.lock().state, self.presence()).route(&name.into())?)
     }
 
     pub fn gate(&self, target: &Target) -> Result<GateView, Error> {
-        Ok(Views::new(&self.domain.lock().state, self.desk.traffic(Duration::MAX)).gate(target)?)
+        Ok(Views::new(&self.domain.lock().state, self.presence()).gate(target)?)
     }
 
     /// Refuses its requests until `resume`. The log names `user`.
@@ -102,6 +103,10 @@ impl Guards {
     /// Also closes its breaker, and clears its samples.
     pub fn resume(&self, target: &Target, user: &str) -> Result<(), Error> {
         self.change(|turn| turn.resume(target, &Name::from(user)))
+    }
+
+    fn presence(&self) -> Vec<Presence> {
+        vec![Presence { traffic: self.desk.traffic(Duration::MAX), ..Presence::default() }]
     }
 
     fn change(&self, change: impl FnOnce(&mut Turn) -> Result<(), Refusal>) -> Result<(), Error> {

@@ -79,7 +79,8 @@ impl EventReader {
                 break;
             };
             let filter = self.filter.clone();
-            let mut events = self.handle.query(move |reader| reader.events(&filter, Some(after), PAGE)).await?;
+            let mut events =
+                self.handle.query(move |reader| reader.events(&filter, Some(after), PAGE)).await?;
             // The store may be ahead of this node, which has yet to act on the rest.
             events.retain(|event| event.id <= latest);
             let read = events.last().map_or(0, |last| last.id);

@@ -1,12 +1,13 @@
 //! How jobs, gates, routes and sources stand.
 
-use tidegate_core::{Refusal, Traffic};
+use tidegate_core::Refusal;
 use tidegate_defs::{Name, Target};
 use tidegate_store::Total;
 
 use super::Handle;
 use crate::Error;
-use crate::api::{GateView, JobView, RouteView, ScheduleView, SourceView, Status};
+use crate::api::{ConnectionView, GateView, JobView, RouteView, ScheduleView, SourceView, Status};
+use crate::cluster::Presence;
 use crate::views::Views;
 
 impl Handle {
@@ -22,6 +23,7 @@ impl Handle {
                 gates: views.gates(),
                 routes: views.routes(),
                 sources: views.sources(),
+                connections: views.connections(),
                 calendars: views.calendars(),
                 exclusions: views.exclusions(),
                 assignments: views.assignments(),
@@ -83,23 +85,30 @@ impl Handle {
         self.view(move |views| views.source(&name)).await
     }
 
-    /// This node's requests as they are, and the others' as of their last heartbeats.
-    pub(super) fn traffic(&self) -> Vec<(Target, Traffic)> {
+    pub async fn connections(&self) -> Result<Vec<ConnectionView>, Error> {
+        self.view(|views| Ok(views.connections())).await
+    }
+
+    pub async fn connection(&self, name: &str) -> Result<ConnectionView, Error> {
+        let name = Name::from(name);
+        self.view(move |views| views.connection(&name)).await
+    }
+
+    /// This node as it is, and the others that are up as of their last heartbeats.
+    pub(super) fn presences(&self) -> Vec<Presence> {
         let (own, roster) = (self.shared.published.presence(), self.shared.published.roster());
         let others = roster.nodes.iter().filter(|seen| seen.node != own.capacity.node && seen.is_up());
-        others
-            .flat_map(|seen| &seen.presence)
-            .flat_map(|presence| presence.traffic.clone())
-            .chain(self.shared.published.desk.traffic(std::time::Duration::MAX))
-            .collect()
+        let mut all: Vec<Presence> = others.filter_map(|seen| seen.presence.clone()).collect();
+        all.push(Presence { traffic: self.shared.published.desk.traffic(std::time::Duration::MAX), ..own });
+        all
     }
 
     async fn view<T: Send + 'static>(
         &self,
         view: impl FnOnce(&Views) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Error> {
-        let traffic = self.traffic();
-        Ok(self.read(move |state, now| view(&Views::new(state.at(now), traffic))).await??)
+        let nodes = self.presences();
+        Ok(self.read(move |state, now| view(&Views::new(state.at(now), nodes))).await??)
     }
 }
 

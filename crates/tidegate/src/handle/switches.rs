@@ -45,8 +45,8 @@ impl Handle {
     }
 
     async fn in_flight(&self, target: Target) -> Result<Stopped, Error> {
-        let requests =
-            self.traffic().iter().filter(|(gate, _)| *gate == target).map(|(_, each)| each.in_flight).sum();
+        let traffic = self.presences().into_iter().flat_map(|node| node.traffic);
+        let requests = traffic.filter(|(gate, _)| *gate == target).map(|(_, each)| each.in_flight).sum();
         self.read(move |state, _| Stopped {
             attempts: state.running_under(&target),
             requests,

@@ -43,7 +43,7 @@ impl Routes {
         }
         let announce = move |listener: &TcpListener| {
             let url = url_of(listener.local_addr()?);
-            tracing::info!("routes are served at {url}");
+            tracing::info!(target: "tidegate::http", "routes are served at {url}");
             data.set_routes_url(&url)
         };
         listener.iter().try_for_each(&announce)?;

@@ -127,11 +127,7 @@ fn the_journal_is_trimmed_beside_an_old_snapshot_and_a_node_left_behind_loads_ag
 #[test]
 fn sslmode_means_what_it_does_in_libpq() {
     let (database, mut node) = (Postgres::start(), Server::new(ECHO));
-    let script = "key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
-        for ca in ca other; do openssl req -x509 $key -keyout $ca.key -out $ca.crt -subj /CN=$ca; done
-        openssl req -x509 $key -keyout server.key -out server.crt -subj /CN=db -CA ca.crt -CAkey ca.key \
-            -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
-    assert!(node.program("sh").args(["-ec", script]).output().unwrap().status.success());
+    tidegate_lab::make_certificates(&node.path(""));
     let store =
         |host: &str, query: &str| format!("postgresql://app:s3cret@{host}:{}/app?{query}", database.port);
     has(

@@ -10,8 +10,8 @@ use tokio::process::{ChildStderr, ChildStdout};
 use tokio::time::{Instant, sleep_until};
 
 use crate::execute::output::Tail;
-use crate::execute::secret::Secrets;
 use crate::inbox::{Inbox, Write};
+use crate::secret::Secrets;
 
 /// Bounds what a chatty command costs the store: one log's worth each time.
 const FLUSH_EVERY: Duration = Duration::from_millis(200);

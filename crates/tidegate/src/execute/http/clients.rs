@@ -9,7 +9,7 @@ use reqwest::Client;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tidegate_defs::{Reach, is_public};
 
-use crate::execute::handler::with_causes;
+use tidegate_connect::with_causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the 5 s after which Node.js and Apache close an idle connection. A request sent just as the
@@ -56,7 +56,7 @@ fn build(reach: Reach) -> Client {
         }
     };
     builder().build().unwrap_or_else(|error| {
-        tracing::warn!("https calls will fail, since no certificate is trusted: {}", with_causes(&error));
+        tracing::warn!(target: "tidegate::run", "https calls will fail, since no certificate is trusted: {}", with_causes(&error));
         builder().tls_certs_only([]).build().expect("only the system's certificates can fail to load")
     })
 }

@@ -11,7 +11,7 @@ const MASK: &[u8] = b"[secret]";
 
 /// The secrets that one attempt has used. A backend or a script may well echo them.
 #[derive(Default, Clone)]
-pub(super) struct Secrets {
+pub(crate) struct Secrets {
     used: Vec<SecretString>,
     /// The end of a stream, if it may be the start of a secret.
     held: Vec<u8>,
@@ -19,7 +19,7 @@ pub(super) struct Secrets {
 
 impl Secrets {
     /// The error names where the secret should be, and never its value.
-    pub(super) async fn read(&mut self, Secret { place, prefix }: &Secret) -> Result<SecretString, String> {
+    pub(crate) async fn read(&mut self, Secret { place, prefix }: &Secret) -> Result<SecretString, String> {
         let value = match place {
             SecretPlace::Env(name) => {
                 std::env::var(name).map_err(|_| "it is not set, or is not text".to_owned())
@@ -38,12 +38,16 @@ impl Secrets {
         Ok(format!("{prefix}{value}").into())
     }
 
-    pub(super) fn note(&mut self, value: &str) {
+    pub(crate) fn note(&mut self, value: &str) {
         self.used.extend((value.len() >= SHORTEST_MASKED).then(|| value.into()));
     }
 
+    pub(crate) fn mask_all(&mut self, text: &str) -> String {
+        String::from_utf8_lossy(&[self.mask(text.as_bytes()), self.mask(&[])].concat()).into()
+    }
+
     /// Masks the next piece of one stream. An empty piece ends the stream.
-    pub(super) fn mask(&mut self, piece: &[u8]) -> Vec<u8> {
+    pub(crate) fn mask(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut text = [&std::mem::take(&mut self.held), piece].concat();
         let secrets = || self.used.iter().map(|secret| secret.expose_secret().as_bytes());
         for secret in secrets() {

@@ -1,6 +1,7 @@
-//! TLS for each of libpq's `sslmode`s.
+//! A TLS client's settings, as strict as each of libpq's `sslmode`s.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -10,27 +11,26 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tidegate_defs::Tls;
 
-use crate::StoreError;
+use crate::{Fault, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Check {
+pub(crate) enum Check {
     Nothing,
     Issuer,
     IssuerAndName,
 }
 
-/// Without a file of `roots`, the system's are trusted. `identity` is a certificate and its key.
-pub(super) fn connector(
-    check: Check,
-    roots: Option<String>,
-    identity: Option<(String, String)>,
-) -> Result<MakeRustlsConnect, StoreError> {
+/// Those of `ca`, or else the system's.
+pub(crate) fn authorities(tls: &Tls) -> Result<Vec<CertificateDer<'static>>> {
+    tls.ca.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
+}
+
+pub(crate) fn config(check: Check, tls: &Tls) -> Result<ClientConfig> {
     let mut trusted = RootCertStore::empty();
     if check > Check::Nothing {
-        let system = || Ok(rustls_native_certs::load_native_certs().certs);
-        trusted.add_parsable_certificates(roots.map_or_else(system, |path| certificates(&path))?);
+        trusted.add_parsable_certificates(authorities(tls)?);
     }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier = Verifier { check, trusted, algorithms: provider.signature_verification_algorithms };
@@ -39,21 +39,17 @@ pub(super) fn connector(
         .expect("the provider has them")
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(MakeRustlsConnect::new(match identity {
-        Some((chain, key)) => {
-            let private = PrivateKeyDer::from_pem_file(&key).map_err(unusable(&key))?;
-            builder.with_client_auth_cert(certificates(&chain)?, private).map_err(unusable(&key))?
-        }
-        None => builder.with_no_client_auth(),
-    }))
+    let Some((chain, key)) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
+    let private = PrivateKeyDer::from_pem_file(key).map_err(unusable(key))?;
+    builder.with_client_auth_cert(certificates(chain)?, private).map_err(unusable(key))
 }
 
-fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>, StoreError> {
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(unusable(path))
 }
 
-fn unusable<E: Display>(path: &str) -> impl Fn(E) -> StoreError {
-    move |error| StoreError::Setup(format!("can't use {path}: {error}"))
+fn unusable<E: Display>(path: &Path) -> impl Fn(E) -> Fault {
+    move |error| Fault::Refused(format!("can't use {}: {error}", path.display()))
 }
 
 #[derive(Debug)]

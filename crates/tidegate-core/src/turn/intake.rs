@@ -1,0 +1,165 @@
+//! Turning messages, files and rows into runs. Only a source's reader is heard.
+
+use std::collections::VecDeque;
+
+use tidegate_defs::{Feed, Json, Name, Source};
+
+use super::Turn;
+use crate::{
+    Earlier, Fact, Idempotency, NodeId, Prepared, Reader, Record, RecordId, Refusal, RunId, Submission,
+    Versioned,
+};
+
+/// A message, a file or a row, as a run.
+#[derive(Debug, Clone)]
+pub struct Arrival {
+    run: Prepared,
+    /// Why the run fails without being tried.
+    fault: Option<String>,
+}
+
+impl Arrival {
+    pub fn new(
+        job: Name,
+        input: Json,
+        identity: Option<Name>,
+        fault: Option<String>,
+        current: &Versioned,
+    ) -> Self {
+        let submission = Submission { job, input, idempotency_key: identity, ..Submission::default() };
+        match fault
+            .map_or_else(|| submission.clone().prepare(current).map_err(|refusal| refusal.to_string()), Err)
+        {
+            Ok(run) => Self { run, fault: None },
+            Err(fault) => Self { run: unchecked(submission), fault: Some(fault) },
+        }
+    }
+
+    pub fn run(&self) -> &Prepared {
+        &self.run
+    }
+}
+
+fn unchecked(Submission { job, input, idempotency_key, .. }: Submission) -> Prepared {
+    let mut run = Prepared::unchecked(job, input);
+    run.submission.idempotency_key = idempotency_key;
+    run
+}
+
+/// What became of some arrivals. They are taken in order.
+#[derive(Debug, Default)]
+pub struct Taken {
+    pub new: usize,
+    /// Those that were runs already.
+    pub repeats: usize,
+    /// Those that are in `State::seen_by` from now on.
+    pub seen: Vec<Name>,
+    pub left: VecDeque<Arrival>,
+    /// The limit that stopped the rest. With none, this node is no longer to read the source.
+    pub backlog: Option<String>,
+}
+
+impl Turn<'_> {
+    pub(super) fn claim_sources(&mut self) {
+        let reader = Reader { node: self.state.host.own.capacity.node, since: self.now().steady };
+        for source in self.state.sources_to_claim() {
+            self.decide(Fact::Put(Record::Reader(source, reader)));
+        }
+    }
+
+    /// Frees the sources of nodes that are known to have ended.
+    pub fn free_sources(&mut self, has_ended: impl Fn(NodeId) -> bool) {
+        let ended = self.state.intake.readers.iter().filter(|(_, reader)| has_ended(reader.node));
+        for source in ended.map(|(source, _)| source.clone()).collect::<Vec<_>>() {
+            self.decide(Fact::Removed(RecordId::Reader(source)));
+        }
+    }
+
+    pub fn take_arrivals(
+        &mut self,
+        source: &Source,
+        arrivals: VecDeque<Arrival>,
+        known: &mut Idempotency,
+    ) -> Taken {
+        let mut taken = Taken { left: arrivals, ..Taken::default() };
+        let current = self.state.definitions.definitions.sources.get(&source.name);
+        if !current.is_some_and(|current| current.is_like(source) && self.state.is_reading(current)) {
+            return taken;
+        }
+        let user = Name::from(format!("source/{}", source.name));
+        while let Some(arrival) = taken.left.pop_front() {
+            let identity = arrival.run.submission.idempotency_key.clone().filter(|_| !source.is_subscriber());
+            let was_seen = identity
+                .as_ref()
+                .zip(self.state.intake.seen.get(&source.name))
+                .is_some_and(|(id, seen)| seen.contains(id));
+            let is_new =
+                match if was_seen { Ok(false) } else { self.take_arrival(source, arrival, &user, known) } {
+                    Ok(is_new) => is_new,
+                    Err((arrival, backlog)) => {
+                        taken.left.push_front(*arrival);
+                        return Taken { backlog: Some(backlog), ..taken };
+                    }
+                };
+            *(if is_new { &mut taken.new } else { &mut taken.repeats }) += 1;
+            // One that comes again could not be moved or marked, and may outlast its idempotency key.
+            if let Some(identity) = identity.filter(|_| source.remembers() || !is_new) {
+                taken.seen.push(identity.clone());
+                self.decide(Fact::Put(Record::Seen(source.name.clone(), identity)));
+            }
+        }
+        taken
+    }
+
+    /// Whether it is new. If there is no room, it comes back with the reason.
+    fn take_arrival(
+        &mut self,
+        source: &Source,
+        Arrival { run, fault }: Arrival,
+        user: &Name,
+        known: &mut Idempotency,
+    ) -> Result<bool, (Box<Arrival>, String)> {
+        if let Some(fault) = fault {
+            return Ok(self.fail_once(run, fault, user, known));
+        }
+        let mut run = Some(run);
+        let refusal = match self.submit_one(&mut run, user, known) {
+            Ok(accepted) => return Ok(!accepted.repeated),
+            Err(refusal) => refusal,
+        };
+        let run = run.expect("it was refused");
+        // A row's columns and a message's headers can change between two deliveries.
+        let may_differ =
+            matches!(source.feed, Feed::Query { .. }) || source.envelope && source.is_subscriber();
+        match refusal {
+            Refusal::Backlog { .. } => Err((Box::new(Arrival { run, fault: None }), refusal.to_string())),
+            Refusal::KeyReused { .. } if may_differ => Ok(false),
+            Refusal::KeyReused { run: first, .. } => {
+                let cause = format!(
+                    "it has the same identity as run {first}, and another body; replay it if it is new"
+                );
+                self.fail_unfit(run.submission.job, run.submission.input, cause, user);
+                Ok(true)
+            }
+            _ => Ok(self.fail_once(unchecked(run.submission), refusal.to_string(), user, known)),
+        }
+    }
+
+    fn fail_once(&mut self, run: Prepared, fault: String, user: &Name, known: &mut Idempotency) -> bool {
+        if let Some(identity) = run.identity() {
+            if known.get(&identity).is_some_and(|earlier| earlier.lasts(self.now().wall)) {
+                return false;
+            }
+            let (id, input) = (RunId(self.state.head.last_run + 1), run.submission.input.clone());
+            known.insert(identity, Earlier { run: id, input, ended_at: None });
+        }
+        self.add_as_failed(run, fault, user);
+        true
+    }
+
+    pub fn forget_seen(&mut self, source: &Name, identities: Vec<Name>) {
+        identities
+            .into_iter()
+            .for_each(|identity| self.decide(Fact::Removed(RecordId::Seen(source.clone(), identity))));
+    }
+}

@@ -1,0 +1,146 @@
+//! Rows of a query. There is no cursor, since one would skip a row whose transaction commits late.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use tidegate_connect::{Fault, Rows};
+use tidegate_defs::{Json, Name, Param};
+
+use super::body;
+use super::polling::{MOST_FOUND, Poller};
+use super::reader::{End, Reader};
+
+const BATCH: usize = 2000;
+const MOST_BYTES: usize = 64 << 20;
+const LONGEST_STATEMENT: Duration = Duration::from_secs(300);
+const TIME_TO_ABORT: Duration = Duration::from_secs(3);
+
+struct Row {
+    identity: Name,
+    id: Param,
+    object: String,
+}
+
+pub(super) async fn read(
+    reader: &mut Reader,
+    statement: &str,
+    after: Option<&str>,
+) -> Result<Infallible, End> {
+    let mut poller = Poller::new(reader).await?;
+    loop {
+        let found = look(reader, statement).await?;
+        if after.is_none() && (found.is_cut || found.cells.len() > MOST_FOUND) {
+            return Err(Fault::Refused(format!(
+                "the query gives over {MOST_FOUND} rows or 64 MB; narrow it, or add `after`"
+            ))
+            .into());
+        }
+        let (rows, problem) = identify(reader, &found)?;
+        poller.forget_all_but(rows.iter().map(|row| &row.identity).collect(), reader).await?;
+        let (old, new): (Vec<_>, Vec<_>) = rows.iter().partition(|row| poller.has_seen(&row.identity));
+        mark(reader, after, &old).await?;
+        let mut count = 0;
+        for mut batch in new.chunks(BATCH) {
+            let mut arrivals = VecDeque::new();
+            for Row { identity, object, .. } in batch {
+                arrivals.push_back(match Json::parse(object) {
+                    Ok(input) => reader.arrival(input, Some(identity.clone()), None),
+                    Err(error) => {
+                        let cause = format!("the row can't be an input: {error}");
+                        reader
+                            .failure(object.as_bytes(), body::About::new(), Some(identity.clone()), cause)
+                            .await?
+                    }
+                });
+            }
+            while !arrivals.is_empty() {
+                let taken = reader.hand_over(&mut arrivals).await?;
+                let done = batch.split_off(..taken.new + taken.repeats).expect("they were of this batch");
+                count += taken.new;
+                poller.remember(taken.seen);
+                mark(reader, after, done).await?;
+            }
+        }
+        let is_stuck = after.is_some() && !old.is_empty();
+        match problem.or(is_stuck.then(|| {
+            format!("{} rows that were taken came again; `after` must take them out of the query", old.len())
+        })) {
+            Some(problem) => reader.fail(problem),
+            None => reader.is_well(),
+        }
+        let pause = poller.next_pause(reader, count > 0);
+        // Behind a LIMIT, more may be waiting.
+        if count == 0 || after.is_none() {
+            reader.sleep(pause).await?;
+        }
+    }
+}
+
+/// Read-only, so that a query can't use rows up before their runs are committed.
+async fn look(reader: &Reader, statement: &str) -> Result<Rows, End> {
+    let mut lease = reader.until_stopped(reader.lease()).await?.expect("a query has a connection");
+    let database = lease.database()?;
+    let query = async {
+        database.begin(true).await?;
+        let rows = database.run(statement, &[], MOST_BYTES).await;
+        let ended = database.end(false).await;
+        Ok((rows, ended))
+    };
+    match reader.until_stopped(patiently(query)).await {
+        Ok((rows, ended)) => {
+            if ended.is_ok() {
+                lease.release();
+            }
+            Ok(rows?)
+        }
+        Err(end) => {
+            let _ = tokio::time::timeout(TIME_TO_ABORT, database.abort()).await;
+            Err(end)
+        }
+    }
+}
+
+async fn patiently<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let late = |_| Err(Fault::Broken("the database gave no answer within 5 minutes".into()));
+    tokio::time::timeout(LONGEST_STATEMENT, work).await.unwrap_or_else(late)
+}
+
+/// Rows that can't be told apart are left where they are, since `after` would mark them all.
+fn identify(reader: &Reader, found: &Rows) -> Result<(Vec<Row>, Option<String>), Fault> {
+    let name = reader.source.id.as_deref().unwrap_or_default();
+    let Some(column) = found.columns.iter().position(|column| column.eq_ignore_ascii_case(name)) else {
+        let missing =
+            || format!("the query gives no column {name:?}; set `id` to one of {}", found.columns.join(", "));
+        return if found.cells.is_empty() { Ok((Vec::new(), None)) } else { Err(Fault::Refused(missing())) };
+    };
+    let mut counts = HashMap::<&str, u32>::new();
+    found.cells.iter().for_each(|row| *counts.entry(&row[column]).or_default() += 1);
+    let ids = found.cells.iter().map(|row| row[column].as_str());
+    let row = |(id, object): (&str, String)| {
+        let param = Param::of_json(id);
+        let identity = body::identity(&reader.source, if let Param::Text(text) = &param { text } else { id });
+        Row { identity, id: param, object }
+    };
+    let rows: Vec<Row> =
+        ids.zip(found.objects()).filter(|(id, _)| *id != "null" && counts[id] == 1).map(row).collect();
+    let left = found.cells.len() - rows.len();
+    Ok((
+        rows,
+        (left > 0).then(|| format!("{left} rows are not taken, since their {name:?} is NULL or not unique")),
+    ))
+}
+
+async fn mark(reader: &Reader, after: Option<&str>, rows: &[&Row]) -> Result<(), Fault> {
+    let Some(statement) = after.filter(|_| !rows.is_empty()) else { return Ok(()) };
+    let (mut lease, ids) =
+        (reader.lease().await?.expect("a query has a connection"), rows.iter().map(|row| row.id.clone()));
+    let (database, ids) = (lease.database()?, ids.collect::<Vec<_>>());
+    let marked = patiently(async {
+        database.begin(false).await?;
+        database.run_each(statement, &ids).await?;
+        database.end(true).await
+    });
+    marked.await.map(|()| lease.release()).map_err(|fault| fault.during("`after` failed"))
+}
