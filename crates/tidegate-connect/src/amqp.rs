@@ -1,6 +1,7 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
 
 use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -11,8 +12,9 @@ use lapin::uri::AMQPUri;
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer};
 use serde_json::{Map, Value};
 use tidegate_defs::{Destination, Feed, Message};
+use tokio_util::task::TaskTracker;
 
-use crate::{Broker, Delivery, Endpoint, Fault, Link, Result, Subscription};
+use crate::{Broker, Confirm, Delivery, Endpoint, Fault, Link, Result, Subscription};
 
 /// Two batches: one being committed, and one arriving.
 const PREFETCH: u16 = 2048;
@@ -22,13 +24,16 @@ const PERSISTENT: u8 = 2;
 pub(crate) struct Amqp {
     connection: Connection,
     channel: Channel,
+    /// Those that are free. Each publish has one to itself: an error closes its channel, and the
+    /// client can't tell which of several messages the broker has returned.
+    outlets: (Sender<Channel>, Receiver<Channel>),
+    unconfirmed: TaskTracker,
     consumer: Option<Consumer>,
     unacknowledged: VecDeque<u64>,
 }
 
 impl From<lapin::Error> for Fault {
     fn from(error: lapin::Error) -> Self {
-        // A soft error closes only the channel, but that is the connection's only one.
         Self::Broken(match error.kind() {
             lapin::ErrorKind::ProtocolError(said) => said.get_message().to_string(),
             _ => error.to_string(),
@@ -69,8 +74,23 @@ impl Amqp {
         let connection =
             Connection::connector(uri, lapin::runtime::default_runtime()?, dial, properties).await?;
         let channel = connection.create_channel().await?;
+        Ok(Self {
+            connection,
+            channel,
+            outlets: mpsc::channel(),
+            unconfirmed: TaskTracker::new(),
+            consumer: None,
+            unacknowledged: VecDeque::new(),
+        })
+    }
+
+    async fn outlet(&mut self) -> Result<Channel> {
+        if let Some(free) = self.outlets.1.try_iter().find(|channel| channel.status().connected()) {
+            return Ok(free);
+        }
+        let channel = self.connection.create_channel().await?;
         channel.confirm_select(Default::default()).await?;
-        Ok(Self { connection, channel, consumer: None, unacknowledged: VecDeque::new() })
+        Ok(channel)
     }
 }
 
@@ -81,6 +101,8 @@ impl Link for Amqp {
     }
 
     async fn close(self: Box<Self>) {
+        self.unconfirmed.close();
+        self.unconfirmed.wait().await;
         let _ = self.connection.close(200, "".into()).await;
     }
 
@@ -91,13 +113,11 @@ impl Link for Amqp {
 
 #[async_trait]
 impl Broker for Amqp {
-    async fn publish(&mut self, message: &Message, id: &str) -> Result<()> {
+    async fn publish(&mut self, message: &Message, id: &str) -> Result<Confirm> {
         let Destination::Exchange { exchange, routing_key, mandatory } = &message.to else {
             return Err(Fault::Invalid("AMQP has no topics; give `queue` or `exchange`".into()));
         };
-        if !self.channel.status().connected() {
-            return Err(Fault::Unsent("the broker has closed the connection".into()));
-        }
+        let channel = self.outlet().await.map_err(Fault::before_sending)?;
         let mut headers = FieldTable::default();
         for (name, value) in &message.headers {
             headers.insert(name.as_str().into(), AMQPValue::LongString(value.as_str().into()));
@@ -108,22 +128,21 @@ impl Broker for Amqp {
             .with_delivery_mode(PERSISTENT)
             .with_headers(headers);
         let options = BasicPublishOptions { mandatory: *mandatory, ..Default::default() };
-        let (exchange, key, body) = (exchange.as_str(), routing_key.as_str(), message.body.as_bytes());
-        match self
-            .channel
-            .basic_publish(exchange.into(), key.into(), options, body, properties)
-            .await?
-            .await?
-        {
-            Confirmation::Ack(None) => Ok(()),
-            Confirmation::Ack(Some(_)) if exchange.is_empty() => {
-                Err(Fault::Refused(format!("there is no queue {key:?}")))
-            }
-            Confirmation::Ack(Some(_)) => {
-                Err(Fault::Refused(format!("exchange {exchange:?} has no queue for {key:?}")))
-            }
-            _ => Err(Fault::Refused("the broker refused the message, as when its queue is full".into())),
-        }
+        let (exchange, key, body) = (exchange.clone(), routing_key.clone(), message.body.as_bytes());
+        let confirm = channel
+            .basic_publish(exchange.as_str().into(), key.as_str().into(), options, body, properties)
+            .await?;
+        let (free, counted) = (self.outlets.0.clone(), self.unconfirmed.token());
+        Ok(Box::pin(async move {
+            let confirmation = confirm.await?;
+            drop((free.send(channel), counted));
+            Err(Fault::Refused(match confirmation {
+                Confirmation::Ack(None) => return Ok(()),
+                Confirmation::Ack(Some(_)) if exchange.is_empty() => format!("there is no queue {key:?}"),
+                Confirmation::Ack(Some(_)) => format!("exchange {exchange:?} has no queue for {key:?}"),
+                _ => "the broker refused the message, as when its queue is full".into(),
+            }))
+        }))
     }
 
     async fn subscribe(&mut self, feed: &Feed, name: &str, is_alone: bool) -> Result<&mut dyn Subscription> {

@@ -26,6 +26,7 @@ impl From<FtpError> for Fault {
                 let text = String::from_utf8_lossy(&said.body).trim().into();
                 if said.status == Status::NotAvailable { Self::Broken(text) } else { Self::Refused(text) }
             }
+            FtpError::BadResponse => Self::Broken("the server does not speak FTP; SFTP has sftp://".into()),
             other => Self::broken(other),
         }
     }

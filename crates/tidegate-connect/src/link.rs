@@ -49,10 +49,12 @@ pub trait Database: Send {
     async fn abort(&mut self) -> Result<()>;
 }
 
+pub type Confirm = futures_util::future::BoxFuture<'static, Result<()>>;
+
 #[async_trait]
 pub trait Broker: Send {
-    /// Ends once the broker has confirmed it.
-    async fn publish(&mut self, message: &Message, id: &str) -> Result<()>;
+    /// Gives what ends once the broker has confirmed it. Others may publish meanwhile.
+    async fn publish(&mut self, message: &Message, id: &str) -> Result<Confirm>;
 
     /// `name` is the same on every node. With `is_alone`, no other consumer may have the queue.
     async fn subscribe(&mut self, feed: &Feed, name: &str, is_alone: bool) -> Result<&mut dyn Subscription>;

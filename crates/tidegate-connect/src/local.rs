@@ -97,7 +97,10 @@ impl Files for Local {
     }
 
     async fn rename(&mut self, from: &str, to: &str) -> Result<()> {
-        fs::rename(from, to).await.map_err(refused)
+        fs::rename(from, to).await.map_err(|error| match error.kind() {
+            io::ErrorKind::IsADirectory => Fault::Invalid("it is a folder; end the path with `/`".into()),
+            _ => refused(error),
+        })
     }
 
     async fn sync_folder(&mut self, folder: &str) -> Result<()> {

@@ -11,7 +11,7 @@ use tidegate_defs::{Destination, Feed, Message};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Broker, Delivery, Endpoint, Fault, Link, Result, Subscription};
+use crate::{Broker, Confirm, Delivery, Endpoint, Fault, Link, Result, Subscription};
 
 const KEEP_ALIVE_SECONDS: u16 = 15;
 /// The protocol's own limit. A message past ours would end the connection each time it was sent.
@@ -130,7 +130,7 @@ impl Link for Mqtt {
 
 #[async_trait]
 impl Broker for Mqtt {
-    async fn publish(&mut self, message: &Message, _: &str) -> Result<()> {
+    async fn publish(&mut self, message: &Message, _: &str) -> Result<Confirm> {
         let Destination::Topic { topic, retain } = &message.to else {
             return Err(Fault::Invalid("MQTT has no queues or exchanges; give `topic`".into()));
         };
@@ -138,11 +138,8 @@ impl Broker for Mqtt {
         let options = PublishOptions::at_least_once().retain(*retain);
         let sent = self.session.client.publish_tracked(topic.as_str(), message.body.clone(), options).await;
         let notice = sent.map_err(|_| Fault::Unsent("the connection has ended".into()))?;
-        tokio::select! {
-            biased;
-            Ok(()) = notice.wait_completion_async() => Ok(()),
-            ended = self.session.next() => Err(ended.err().unwrap_or(Fault::Broken("the broker sent a message unasked".into()))),
-        }
+        let unconfirmed = |_| Fault::Broken("the connection ended before the broker confirmed".into());
+        Ok(Box::pin(async move { notice.wait_completion_async().await.map_err(unconfirmed) }))
     }
 
     async fn subscribe(&mut self, feed: &Feed, name: &str, _: bool) -> Result<&mut dyn Subscription> {

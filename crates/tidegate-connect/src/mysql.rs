@@ -80,7 +80,7 @@ impl Mysql {
         };
         let (mut found, mut rows) = (self.connection.exec_iter(statement, params).await?, Rows::default());
         let (columns, changed) = (found.columns().unwrap_or_default(), found.affected_rows());
-        rows.name_columns(columns.iter().map(|column| column.name_str().into()));
+        rows.name_columns(columns.iter().map(|column| (column.name_str().into(), is_binary(column))));
         while let Some(row) = found.next().await? {
             rows.count += 1;
             if !rows.is_cut {
@@ -121,6 +121,12 @@ fn bound(param: &Param) -> Value {
             )
         }
     }
+}
+
+/// Numbers and times have the binary character set too.
+fn is_binary(column: &Column) -> bool {
+    let kind = column.column_type();
+    column.character_set() == BINARY_CHARSET && (kind.is_character_type() || kind.is_geometry_type())
 }
 
 fn cell((value, column): (Value, &Column)) -> String {

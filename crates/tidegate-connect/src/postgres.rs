@@ -1,8 +1,9 @@
-//! PostgreSQL. Statements are unnamed, so a transaction pooler can stand in between.
+//! PostgreSQL. No statement's name outlasts its transaction, so a pooler can stand in between.
 
 mod address;
 mod values;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 pub use address::{Address, cause};
@@ -11,6 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use secrecy::ExposeSecret;
 use tidegate_defs::Param;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
@@ -26,6 +28,8 @@ pub(crate) struct Postgres {
     client: Client,
     tls: MakeRustlsConnect,
     driver: AbortOnDropHandle<Result<(), Error>>,
+    described: HashSet<String>,
+    is_in_transaction: bool,
 }
 
 impl From<Error> for Fault {
@@ -58,7 +62,23 @@ impl Postgres {
             config.password(password.expose_secret());
         }
         let (client, connection) = config.connect(tls.clone()).await?;
-        Ok(Self { client, tls, driver: AbortOnDropHandle::new(tokio::spawn(connection)) })
+        let driver = AbortOnDropHandle::new(tokio::spawn(connection));
+        Ok(Self { client, tls, driver, described: HashSet::new(), is_in_transaction: false })
+    }
+
+    /// The driver looks up a column's type when it first meets it. If rows are coming by then, the
+    /// answer waits behind them for ever.
+    async fn describe(&mut self, statement: &str, params: &[Param]) -> Result<(), Error> {
+        if self.described.contains(statement) {
+            return Ok(());
+        }
+        // Behind a pooler, a name lasts only for its transaction.
+        let around = |step| self.client.batch_execute(if self.is_in_transaction { "" } else { step });
+        let types: Vec<_> = params.iter().map(|param| bound(param).1).collect();
+        around("BEGIN").await?;
+        let described = self.client.prepare_typed(statement, &types).await.map(drop);
+        around("ROLLBACK").await?;
+        described.map(|()| _ = self.described.insert(statement.into()))
     }
 
     async fn query(
@@ -71,7 +91,9 @@ impl Postgres {
         let (mut found, mut rows, mut pending) = (std::pin::pin!(found), Rows::default(), Pending::default());
         while let Some(row) = found.try_next().await? {
             if rows.count == 0 {
-                rows.name_columns(row.columns().iter().map(|column| column.name().into()));
+                rows.name_columns(
+                    row.columns().iter().map(|column| (column.name().into(), *column.type_() == Type::BYTEA)),
+                );
             }
             rows.count += 1;
             if !rows.is_cut {
@@ -102,10 +124,12 @@ impl Link for Postgres {
 #[async_trait]
 impl Database for Postgres {
     async fn begin(&mut self, is_read_only: bool) -> Result<()> {
+        self.is_in_transaction = true;
         Ok(self.client.batch_execute(if is_read_only { "BEGIN READ ONLY" } else { "BEGIN" }).await?)
     }
 
     async fn run(&mut self, statement: &str, params: &[Param], most_bytes: usize) -> Result<Rows> {
+        self.describe(statement, params).await?;
         let (mut rows, pending) = match self.query(statement, params, most_bytes).await {
             // An old primary comes back as a replica, and a new connection may find the new one.
             Err(error) if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => {
@@ -117,24 +141,27 @@ impl Database for Postgres {
             }
             result => result?,
         };
-        pending.convert(&self.client, &mut rows).await?;
+        if let Err(fault) = pending.convert(&self.client, &mut rows).await {
+            if self.is_in_transaction {
+                return Err(fault);
+            }
+            // The statement has committed, so it must not seem to have failed.
+            (rows.cells, rows.is_cut) = (Vec::new(), true);
+        }
         Ok(rows)
     }
 
     async fn run_each(&mut self, statement: &str, values: &[Param]) -> Result<()> {
-        let client = &self.client;
-        let run = |at: usize| async move {
-            client
-                .query_typed_raw(statement, [bound(&values[at])])
-                .await?
-                .try_for_each(async |_| Ok(()))
-                .await
-        };
+        let Some(first) = values.first() else { return Ok(()) };
+        let (client, prepared) =
+            (&self.client, &self.client.prepare_typed(statement, &[bound(first).1]).await?);
+        let run = |at: usize| client.execute_raw(prepared, [bound(&values[at]).0]);
         stream::iter(0..values.len()).map(run).buffered(PIPELINED).try_for_each(async |_| Ok(())).await?;
         Ok(())
     }
 
     async fn end(&mut self, commits: bool) -> Result<()> {
+        self.is_in_transaction = false;
         Ok(self.client.batch_execute(if commits { "COMMIT" } else { "ROLLBACK" }).await?)
     }
 

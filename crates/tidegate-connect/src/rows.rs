@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use tidegate_defs::Param;
 
 #[derive(Debug, Default)]
 pub struct Rows {
@@ -12,12 +13,15 @@ pub struct Rows {
     pub cells: Vec<Vec<String>>,
     /// There were more than `cells` has.
     pub is_cut: bool,
+    is_binary: Vec<bool>,
     bytes: usize,
 }
 
 impl Rows {
-    pub(crate) fn name_columns(&mut self, names: impl Iterator<Item = String>) {
-        for name in names {
+    /// Each with whether it holds bytes.
+    pub(crate) fn name_columns(&mut self, names: impl Iterator<Item = (String, bool)>) {
+        for (name, is_binary) in names {
+            self.is_binary.push(is_binary);
             let numbered = (2..).map(|number| format!("{name}_{number}"));
             let free =
                 std::iter::once(name.clone()).chain(numbered).find(|each| !self.columns.contains(each));
@@ -28,10 +32,18 @@ impl Rows {
     pub(crate) fn keep(&mut self, row: Vec<String>, most_bytes: usize) {
         self.bytes +=
             row.iter().zip(&self.columns).map(|(cell, name)| cell.len() + name.len() + 4).sum::<usize>();
-        self.is_cut |= self.bytes > most_bytes;
+        // A source must be given the first, or it would never get past it.
+        self.is_cut |= self.bytes > most_bytes && !self.cells.is_empty();
         if !self.is_cut {
             self.cells.push(row);
         }
+    }
+
+    /// A cell of a column, to bind again.
+    pub fn param(&self, column: usize, cell: &str) -> Param {
+        let bytes =
+            self.is_binary[column].then(|| BASE64_STANDARD.decode(cell.trim_matches('"')).ok()).flatten();
+        bytes.map_or_else(|| Param::of_json(cell), Param::Bytes)
     }
 
     /// Each row as an object.

@@ -144,11 +144,10 @@ impl Sftp {
         let session = SftpSession::new_with_config(channel.into_stream(), config).await?;
         // As with curl, the URL's path is absolute unless it starts with `/~/`.
         let path = unescape(place.url.path());
-        let folder = path
-            .strip_prefix("/~")
-            .map_or(path.as_str(), |rest| rest.trim_start_matches('/'))
-            .trim_end_matches('/');
-        Ok(Self { ssh, session, home: if folder.is_empty() { String::new() } else { format!("{folder}/") } })
+        let folder = path.strip_prefix("/~/").unwrap_or(if path == "/~" { "" } else { &path });
+        let home =
+            if folder.is_empty() { String::new() } else { format!("{}/", folder.trim_end_matches('/')) };
+        Ok(Self { ssh, session, home })
     }
 
     fn whole(&self, path: &str) -> String {

@@ -34,6 +34,8 @@ pub enum ReadError {
     Io { path: PathBuf, error: io::Error },
     #[error("{} has no .toml files", .0.display())]
     Empty(PathBuf),
+    #[error("line {} of {} is not UTF-8; save the file as UTF-8", .1, .0.display())]
+    NotText(PathBuf, usize),
     #[error("{} is over the limit of {MAX_SOURCE_BYTES} bytes", .0.display())]
     TooLarge(PathBuf),
 }
@@ -101,7 +103,14 @@ fn failed(path: &Path) -> impl Fn(io::Error) -> ReadError {
 
 fn read_file(path: &Path) -> Result<SourceFile, ReadError> {
     check_size(path)?;
-    Ok(SourceFile { name: path.display().to_string(), text: fs::read_to_string(path).map_err(failed(path))? })
+    let bytes = fs::read(path).map_err(failed(path))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, true) => Err(ReadError::NotText(
+            path.into(),
+            text.split('\u{fffd}').next().unwrap_or_default().split('\n').count(),
+        )),
+        (text, ..) => Ok(SourceFile { name: path.display().to_string(), text: text.into() }),
+    }
 }
 
 fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {

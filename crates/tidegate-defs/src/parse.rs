@@ -198,6 +198,8 @@ fn syntax(file: &File) -> Option<Spanned<DeValue<'_>>> {
             "the file's lines end with a lone carriage return; save it with LF or CRLF"
         } else if line.contains(|each: char| !each.is_ascii() && each.is_whitespace() || each == '\u{200b}') {
             "the line has a no-break or invisible space; type it again with plain spaces"
+        } else if error.message().contains("escape") {
+            "put text that has a backslash in single quotes, as in 'C:\\in'"
         } else if line.starts_with("```") {
             "remove the Markdown fence"
         } else {

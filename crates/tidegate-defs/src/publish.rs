@@ -54,6 +54,7 @@ impl Publish {
                 let is_forbidden = |each: char| {
                     each.is_control() || "+#".contains(each) || each == '/' && !topic.is_one_hole()
                 };
+                topic.fill_present(context)?;
                 let topic = topic.fill_without(context, is_forbidden, "a level of a topic")?;
                 Destination::Topic { topic: sized("the topic", topic, 1..=LONGEST_TOPIC)?, retain: *retain }
             }

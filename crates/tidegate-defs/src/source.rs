@@ -94,6 +94,10 @@ impl Source {
         matches!(self.feed, Feed::Queue(_) | Feed::Topic { .. })
     }
 
+    pub fn is_query(&self) -> bool {
+        matches!(self.feed, Feed::Query { .. })
+    }
+
     /// What it has taken stays where it was, and so must be remembered.
     pub fn remembers(&self) -> bool {
         matches!(

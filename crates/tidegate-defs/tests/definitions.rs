@@ -162,3 +162,26 @@ fn changes_name_each_key() {
     assert_eq!((changes.len(), changes[0].kind, &*changes[0].subject), (2, ChangeKind::Added, "job/new"));
     assert_eq!(changes[1].details, ["concurrency: 15 -> 5", "rate: \"30/s\" -> (unset)"]);
 }
+
+#[test]
+fn mistakes_about_connections_say_what_to_do() {
+    let base = "[job.a]\nworker = true\n[connection.db]\nurl = 'postgres://db/a'\n[connection.mq]\nurl = 'mqtt://mq'\nmax = 1\n";
+    for (text, said) in [
+        ("[connection.x]\nurl = 'postgress://db'", "scheme is unknown"),
+        ("[connection.x]\nurl = 'ftp://a'\ntls = true", "ftps:// has TLS"),
+        ("[connection.x]\nurl = 'ftp://a'\npassword = 'open'", "is a secret"),
+        ("[pool.postgress]\nmax = 1", "did you mean `postgres`"),
+        ("[job.b]\nsql = { connection = 'mq', statement = 'SELECT 1' }", "`sql` needs postgres or mysql"),
+        ("[job.b]\nsql = { connection = 'db', statement = 'SELECT {{ input.a }}' }", "never a template"),
+        ("[job.b]\nsql = { connection = 'bd', statement = 'SELECT 1' }", "there is no connection"),
+        ("[source.s]\njob = 'a'\nconnection = 'mq'\ntopic = 'a/#/b'", "a wildcard must be"),
+        ("[source.s]\njob = 'a'\ndirectory = 'in'\nmove_to = '.'", "the directory itself"),
+        (
+            "[source.s]\njob = 'a'\nconnection = 'mq'\ntopic = 't'\n[job.b]\npublish = { connection = 'mq', topic = 't' }",
+            "set max = 2",
+        ),
+    ] {
+        let found = Definitions::parse(&Sources::text(format!("{base}{text}"))).unwrap_err().to_string();
+        assert!(found.contains(said) && found.contains("1 mistake"), "{text}: {found}");
+    }
+}

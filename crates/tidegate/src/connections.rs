@@ -22,6 +22,10 @@ use tokio::sync::watch;
 use crate::api::PoolView;
 use crate::inbox::{Inbox, Input};
 
+/// How many messages may await their confirms on one connection. With more, a broker that has
+/// stalled could take all of a node's slots.
+const UNCONFIRMED: u32 = 8;
+
 pub(crate) type Lease = tidegate_pool::Lease<Dialer>;
 
 pub(crate) struct Connections {
@@ -61,12 +65,15 @@ impl Connections {
     /// A pool that is replaced closes as its connections come back.
     pub(crate) fn follow(&self, definitions: &Definitions) {
         let (mut pools, _entered) = (self.pools.write(), self.runtime.enter());
-        pools.retain(|name, pool| {
+        let is_stale = |name: &Name, pool: &mut Arc<NodePool>| {
             definitions
                 .connections
                 .get(name)
-                .is_some_and(|new| new.reaches_the_same(&pool.definition.lock().0))
-        });
+                .is_none_or(|new| !new.reaches_the_same(&pool.definition.lock().0))
+        };
+        pools
+            .extract_if(.., is_stale)
+            .for_each(|(_, old)| _ = tokio::spawn(async move { old.pool.close().await }));
         for (name, connection) in &definitions.connections {
             let pool = pools.entry(name.clone()).or_insert_with(|| self.open(connection));
             *pool.definition.lock() = (connection.clone(), definitions.settings.pools.clone());
@@ -176,7 +183,10 @@ impl NodePool {
         let is_untried = max > 0 && stats.opened + stats.failed_connects == 0;
         let open = stats.in_use + stats.idle + stats.checking;
         let usable = if is_untried || stats.last_failure.is_some() { open.min(max) } else { max };
-        Room { attempts: (usable as u32).saturating_sub(kept), kept, failure: stats.last_failure, is_untried }
+        let is_broker = matches!(*self.protocol.lock(), Some(Protocol::Amqp | Protocol::Mqtt));
+        let attempts =
+            (usable as u32).saturating_sub(kept).saturating_mul(if is_broker { UNCONFIRMED } else { 1 });
+        Room { attempts, kept, failure: stats.last_failure, is_untried }
     }
 
     pub(crate) fn max(&self) -> usize {

@@ -142,6 +142,13 @@ impl Turn<'_> {
         let has_moved_on = !only.is_empty() && !only.contains(&state);
         if has_moved_on || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel {
             return Ok(false);
+        } else if action == Action::Replay
+            && ticket.user.starts_with("source/")
+            && ticket.user.ends_with(super::intake::UNREADABLE)
+        {
+            return Err(Refusal::Invalid(format!(
+                "run {run} only keeps what could not be read; send that again, corrected, and discard the run"
+            )));
         } else if action == Action::Hold && live.is_some() && self.hold(run) {
             return Ok(true);
         } else if !action.applies_to().contains(&state) {

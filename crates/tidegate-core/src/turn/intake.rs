@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tidegate_defs::{Feed, Json, Name, Source};
+use tidegate_defs::{Json, Name, Source};
 
 use super::Turn;
 use crate::{
@@ -16,23 +16,43 @@ pub struct Arrival {
     run: Prepared,
     /// Why the run fails without being tried.
     fault: Option<String>,
+    /// Of a file or row.
+    identity: Option<Name>,
+    /// The input only keeps what came, and is not for the job.
+    is_unreadable: bool,
 }
 
+/// Ends the name of the user of such a run.
+pub(super) const UNREADABLE: &str = "/unreadable";
+
 impl Arrival {
-    pub fn new(
-        job: Name,
-        input: Json,
-        identity: Option<Name>,
-        fault: Option<String>,
-        current: &Versioned,
-    ) -> Self {
-        let submission = Submission { job, input, idempotency_key: identity, ..Submission::default() };
-        match fault
-            .map_or_else(|| submission.clone().prepare(current).map_err(|refusal| refusal.to_string()), Err)
-        {
-            Ok(run) => Self { run, fault: None },
-            Err(fault) => Self { run: unchecked(submission), fault: Some(fault) },
+    pub fn new(source: &Source, input: Json, identity: Option<Name>, current: &Versioned) -> Self {
+        let mut arrival = Self::unchecked(source, input, identity);
+        match arrival.run.submission.clone().prepare(current) {
+            Ok(run) => arrival.run = run,
+            Err(refusal) => arrival.fault = Some(refusal.to_string()),
         }
+        arrival
+    }
+
+    pub fn unreadable(source: &Source, kept: Json, identity: Option<Name>, cause: String) -> Self {
+        Self { fault: Some(cause), is_unreadable: true, ..Self::unchecked(source, kept, identity) }
+    }
+
+    fn unchecked(source: &Source, input: Json, identity: Option<Name>) -> Self {
+        let mut run = Prepared::unchecked(source.job.clone(), input);
+        // A table may give a new row the id of one that has gone, so rows are only ever `Seen`.
+        run.submission.idempotency_key = identity.clone().filter(|_| !source.is_query());
+        Self {
+            run,
+            fault: None,
+            identity: identity.filter(|_| !source.is_subscriber()),
+            is_unreadable: false,
+        }
+    }
+
+    pub fn failing(self, cause: String) -> Self {
+        Self { fault: Some(cause), ..self }
     }
 
     pub fn run(&self) -> &Prepared {
@@ -88,7 +108,7 @@ impl Turn<'_> {
         }
         let user = Name::from(format!("source/{}", source.name));
         while let Some(arrival) = taken.left.pop_front() {
-            let identity = arrival.run.submission.idempotency_key.clone().filter(|_| !source.is_subscriber());
+            let identity = arrival.identity.clone();
             let was_seen = identity
                 .as_ref()
                 .zip(self.state.intake.seen.get(&source.name))
@@ -102,8 +122,8 @@ impl Turn<'_> {
                     }
                 };
             *(if is_new { &mut taken.new } else { &mut taken.repeats }) += 1;
-            // One that comes again could not be moved or marked, and may outlast its idempotency key.
-            if let Some(identity) = identity.filter(|_| source.remembers() || !is_new) {
+            // One that comes again could not be moved, and may outlast its idempotency key.
+            if let Some(identity) = identity.filter(|_| source.remembers() || source.is_query() || !is_new) {
                 taken.seen.push(identity.clone());
                 self.decide(Fact::Put(Record::Seen(source.name.clone(), identity)));
             }
@@ -115,11 +135,12 @@ impl Turn<'_> {
     fn take_arrival(
         &mut self,
         source: &Source,
-        Arrival { run, fault }: Arrival,
+        Arrival { run, fault, identity, is_unreadable }: Arrival,
         user: &Name,
         known: &mut Idempotency,
     ) -> Result<bool, (Box<Arrival>, String)> {
         if let Some(fault) = fault {
+            let user = if is_unreadable { &(user.clone() + UNREADABLE) } else { user };
             return Ok(self.fail_once(run, fault, user, known));
         }
         let mut run = Some(run);
@@ -128,11 +149,12 @@ impl Turn<'_> {
             Err(refusal) => refusal,
         };
         let run = run.expect("it was refused");
-        // A row's columns and a message's headers can change between two deliveries.
-        let may_differ =
-            matches!(source.feed, Feed::Query { .. }) || source.envelope && source.is_subscriber();
+        // A message's headers can change between two deliveries.
+        let may_differ = source.envelope && source.is_subscriber();
         match refusal {
-            Refusal::Backlog { .. } => Err((Box::new(Arrival { run, fault: None }), refusal.to_string())),
+            Refusal::Backlog { .. } => {
+                Err((Box::new(Arrival { run, fault: None, identity, is_unreadable }), refusal.to_string()))
+            }
             Refusal::KeyReused { .. } if may_differ => Ok(false),
             Refusal::KeyReused { run: first, .. } => {
                 let cause = format!(

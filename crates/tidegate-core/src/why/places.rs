@@ -103,17 +103,18 @@ impl State {
 
     fn describe_pool(&self, node: &Abilities, pool: GateId) -> String {
         let (name, in_use) = (&node.capacity.name, self.connections_in_use(node, pool));
-        let Room { attempts, kept, failure, is_untried } = node.pools.get(&pool).cloned().unwrap_or_default();
-        let (in_use, limit) = (in_use + kept, attempts.saturating_add(kept));
+        let Room { attempts: limit, kept, failure, is_untried } =
+            node.pools.get(&pool).cloned().unwrap_or_default();
+
         match failure {
             Some(failure) if limit == 0 => format!("is down on node {name}: {failure}"),
             Some(failure) => {
                 format!("is full on node {name}: {in_use} in use, and another could not be opened: {failure}")
             }
             None if is_untried => format!("is being opened on node {name}"),
-            None if limit == 0 => "is closed: its `max` is 0".into(),
+            None if limit == 0 && kept == 0 => "is closed: its `max` is 0".into(),
             None if kept > 0 => {
-                format!("is full on node {name}: {in_use} of {limit} in use, {kept} by sources")
+                format!("is full on node {name}: {in_use} of {limit} in use, beside {kept} that sources keep")
             }
             None => format!("is full on node {name}: {in_use} of {limit} in use"),
         }

@@ -39,6 +39,11 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
         pool: pool_keys(&mut fields),
         table: owner.to_table(),
     };
+    if owner.has("user") {
+        fields.read("user", |field| {
+            field.fail::<()>("the user goes in the URL", "write it like \"sftp://USER@HOST\"")
+        });
+    }
     fields.finish();
     pin::pin_connection(&mut connection.table, &scope.sources.folder);
     url.map(|_| connection)
@@ -69,8 +74,9 @@ fn locator(field: Field, has_adapter: bool, scope: &Scope) -> Option<Locator> {
             return field.fail(format!("the URL is not valid: {error}"), "give a password as `password`");
         }
     }
-    if parsed.is_ok_and(|url| url.password().is_some() || url.query_pairs().any(|(key, _)| key == "password"))
-    {
+    // By hand, since libpq takes passwords that no URL may have.
+    let user = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+    if user.is_some_and(|(user, _)| user.contains(':')) || url.contains("password=") {
         field.warn(
             "a password in the URL is stored with the definitions",
             "give it as password = { env = \"NAME\" }",

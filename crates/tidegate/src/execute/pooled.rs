@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use tidegate_connect::{Fault, Link};
+use tidegate_connect::{Confirm, Fault, Link};
 use tidegate_core::{Report, Verdict};
 use tidegate_defs::{Json, Name, Publish, Work};
 
@@ -72,7 +72,32 @@ pub(super) async fn run(task: &Task, connection: &Name, tools: &Tools) -> Report
             Ok(lease) => lease,
             Err(report) => return report,
         };
-        match work(task, &mut **lease, tools, interruption.as_mut()).await {
+        let ended = match &task.job.work {
+            Work::Publish(message) => {
+                match race(task, publish(task, message, &mut **lease, tools), interruption.as_mut()).await {
+                    Ok(confirm) => {
+                        lease.release();
+                        let confirmed = race(task, confirm, interruption).await;
+                        return confirmed.map_or_else(
+                            |ended| ended.expect("it was sent").0,
+                            |()| task.report(Verdict::Succeeded),
+                        );
+                    }
+                    Err(ended) => ended,
+                }
+            }
+            Work::Transfer(file) => {
+                let copied =
+                    race(task, transfer::run(task, file, &mut **lease, tools), interruption.as_mut()).await;
+                copied.map_or_else(|ended| ended, |report| Ok((report, Condition::Clean)))
+            }
+            Work::Sql(statement) => sql::run(task, statement, &mut **lease, interruption.as_mut()).await,
+            Work::Http(request) => {
+                http::call(task, request, Some(&mut **lease), tools, interruption.as_mut()).await
+            }
+            _ => unreachable!("no other kind is given a connection here"),
+        };
+        match ended {
             Ok((report, Condition::Clean)) => {
                 lease.release();
                 return report;
@@ -90,18 +115,16 @@ pub(super) async fn run(task: &Task, connection: &Name, tools: &Tools) -> Report
     task.report(Verdict::Retry).saying(format!("each connection ended before it could be used: {cause}"))
 }
 
-async fn work(task: &Task, link: &mut dyn Link, tools: &Tools, interruption: Interruption<'_, '_>) -> Ended {
-    let unconfirmed = match &task.job.work {
-        Work::Sql(statement) => return sql::run(task, statement, link, interruption).await,
-        Work::Http(request) => return http::call(task, request, Some(link), tools, interruption).await,
-        Work::Publish(message) => futures_util::future::Either::Left(publish(task, message, link, tools)),
-        Work::Transfer(file) => futures_util::future::Either::Right(transfer::run(task, file, link, tools)),
-        _ => unreachable!("no other kind is given a connection here"),
-    };
+/// For work that stops when it is dropped.
+async fn race<T>(
+    task: &Task,
+    work: impl Future<Output = Result<T, Fault>>,
+    interruption: Interruption<'_, '_>,
+) -> Result<T, Ended> {
     tokio::select! {
         biased;
-        done = unconfirmed => done.map_or_else(|fault| task.faulted(fault), |report| Ok((report, Condition::Clean))),
-        report = interruption => Ok((report, Condition::Spoilt)),
+        done = work => done.map_err(|fault| task.faulted(fault)),
+        report = interruption => Err(Ok((report, Condition::Spoilt))),
     }
 }
 
@@ -110,8 +133,7 @@ async fn publish(
     publish: &Publish,
     link: &mut dyn Link,
     tools: &Tools,
-) -> Result<Report, Fault> {
+) -> Result<Confirm, Fault> {
     let message = publish.fill(&task.context()).map_err(super::unfit)?;
-    link.broker()?.publish(&message, &task.stable_id(tools)).await?;
-    Ok(task.report(Verdict::Succeeded))
+    link.broker()?.publish(&message, &task.stable_id(tools)).await
 }

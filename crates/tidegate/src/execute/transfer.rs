@@ -27,15 +27,6 @@ pub(super) async fn run(
     let (local, remote): (&mut dyn Files, _) =
         (&mut Local { follows_links: transfer.follows_links() }, link.files()?);
     let (origin, target) = if transfer.is_upload { (local, remote) } else { (remote, local) };
-    let done = |size: u64| task.succeeded(&json!({ "path": to, "size": size }));
-    // An earlier attempt may have done it all, and been lost before it could say so.
-    if transfer.delete
-        && task.token.attempt > 1
-        && origin.look(&from).await?.is_none()
-        && let Some(there) = target.look(&to).await?
-    {
-        return Ok(done(there.size).saying("the original had gone, and the copy was there"));
-    }
     let before =
         if transfer.delete { origin.look(&from).await.map_err(Fault::before_sending)? } else { None };
     let size = copy(origin, &from, target, &to, &temporary_name(task, tools)).await?;
@@ -45,7 +36,7 @@ pub(super) async fn run(
         }
         origin.remove(&from).await.map_err(|fault| fault.during(format!("can't delete {from}")))?;
     }
-    Ok(done(size))
+    Ok(task.succeeded(&json!({ "path": to, "size": size })))
 }
 
 /// Removes what an attempt that broke off has left, if that can be done soon.

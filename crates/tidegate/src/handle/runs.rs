@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_core::{InFlight, Live, Outcome, Prepared, Refusal, RunId, RunState, Submission};
+use tidegate_core::{InFlight, Live, Outcome, Prepared, ReasonCode, Refusal, RunId, RunState, Submission};
 use tidegate_defs::{Json, Time};
 use tidegate_store::{AttemptRow, RunRow};
 use tokio::sync::oneshot;
@@ -90,7 +90,15 @@ impl Handle {
         let live = self
             .read(move |state, now| Some(Why { state: state.state_of(run)?, reasons: state.why(run, now) }));
         match live.await? {
-            Some(why) => Ok(why),
+            Some(mut why) => {
+                if let Some(reason) = why.reasons.iter_mut().find(|reason| reason.code == ReasonCode::Backoff)
+                {
+                    reason.message.extend(
+                        self.summary(run).await?.error.map(|error| format!("; the last said: {error:.300}")),
+                    );
+                }
+                Ok(why)
+            }
             None => Ok(Why { state: self.summary(run).await?.state, reasons: Vec::new() }),
         }
     }

@@ -42,7 +42,7 @@ pub(super) fn decode(source: &Source, bytes: &[u8], about: &About) -> Result<Jso
     };
     let text = || {
         let not_text = |error| Unreadable {
-            cause: format!("it is not UTF-8: {error}; try format = \"base64\""),
+            cause: format!("it is not UTF-8: {error}; convert it, or read it with format = \"base64\""),
             is_unfinished: false,
         };
         str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}')).map_err(not_text)
@@ -73,8 +73,8 @@ pub(super) fn field(bytes: &[u8], name: &str) -> Option<String> {
 }
 
 impl Reader {
-    pub(super) fn arrival(&self, input: Json, identity: Option<Name>, fault: Option<String>) -> Arrival {
-        Arrival::new(self.source.job.clone(), input, identity, fault, &self.handle.published().definitions())
+    pub(super) fn arrival(&self, input: Json, identity: Option<Name>) -> Arrival {
+        Arrival::new(&self.source, input, identity, &self.handle.published().definitions())
     }
 
     /// A failed run that keeps the body: in its input, or in the data folder if it is too large.
@@ -91,14 +91,14 @@ impl Reader {
         });
         about.extend(inline);
         if let Some(input) = Json::from_value(&about).ok().filter(|_| bytes.len() <= MAX_JSON_BYTES) {
-            return Ok(self.arrival(input, identity, Some(cause)));
+            return Ok(Arrival::unreadable(&self.source, input, identity, cause));
         }
         let (folder, bytes) = (self.handle.data_folder().join("unreadable"), bytes.to_vec());
         let path = crate::blocking(move || save(&folder, &bytes))
             .await
             .map_err(|error| Fault::from(error).during("can't keep a large body"))?;
         let input = Json::from_value(&json!({ "kept_in": path })).expect("a path is small");
-        Ok(self.arrival(input, identity, Some(format!("{cause}; its body is kept in {path}"))))
+        Ok(Arrival::unreadable(&self.source, input, identity, format!("{cause}; its body is kept in {path}")))
     }
 }
 

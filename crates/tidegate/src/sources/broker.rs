@@ -66,12 +66,10 @@ async fn arrival(reader: &Reader, Delivery { id, body, about }: Delivery) -> Res
     let named = source.id.as_ref().map(|name| body::field(&body, name).ok_or(name));
     let identity = named.clone().map_or(id, Result::ok).map(|id| body::identity(source, &id));
     match (body::decode(source, &body, &about), named) {
-        (Ok(input), Some(Err(name))) => Ok(reader.arrival(
-            input,
-            None,
-            Some(format!("the message has no field {name:?}, which is its `id`")),
-        )),
-        (Ok(input), _) => Ok(reader.arrival(input, identity, None)),
+        (Ok(input), Some(Err(name))) => Ok(reader
+            .arrival(input, None)
+            .failing(format!("the message has no field {name:?}, which is its `id`"))),
+        (Ok(input), _) => Ok(reader.arrival(input, identity)),
         (Err(unreadable), _) => {
             reader
                 .failure(&body, about, identity, format!("the message can't be read: {}", unreadable.cause))

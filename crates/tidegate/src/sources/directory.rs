@@ -159,7 +159,10 @@ impl Watcher<'_> {
                     let identity = body::identity(&reader.source, &format!("unreadable {}", file.identity));
                     let cause = format!("{name} can't be read, and is left where it is: {fault}");
                     let input = Json::from_value(&about).expect("a path is small");
-                    (arrivals.push_back(reader.arrival(input, Some(identity), Some(cause))), files.push(None))
+                    (
+                        arrivals.push_back(Arrival::unreadable(&reader.source, input, Some(identity), cause)),
+                        files.push(None),
+                    )
                 }
             };
             bytes += (*size).min(MAX_JSON_BYTES as u64);
@@ -193,7 +196,7 @@ impl Watcher<'_> {
             bytes = read?;
         }
         match body::decode(source, &bytes, about) {
-            Ok(input) => Ok(Some(reader.arrival(input, Some(identity.clone()), None))),
+            Ok(input) => Ok(Some(reader.arrival(input, Some(identity.clone())))),
             Err(unreadable)
                 if unreadable.is_unfinished
                     && self.folder.marker.is_none()
@@ -245,8 +248,9 @@ impl Watcher<'_> {
         let folder = if move_to.starts_with('/') { move_to.into() } else { self.path(move_to) };
         let (mut to, mut stamp) =
             (format!("{folder}/{}", entry.name), entry.modified.timestamp().as_second());
+        let (stem, extension) = entry.name.split_at(entry.name.rfind('.').unwrap_or(entry.name.len()));
         while files.look(&to).await?.is_some() {
-            (to, stamp) = (format!("{folder}/{}.{stamp}", entry.name), stamp + 1);
+            (to, stamp) = (format!("{folder}/{stem}.{stamp}{extension}"), stamp + 1);
         }
         match files.rename(&path, &to).await {
             Err(Fault::Refused(_)) => files.make_folders(&folder).await?,

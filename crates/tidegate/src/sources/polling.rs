@@ -16,6 +16,8 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 pub(super) struct Poller {
     /// Each with when it was last there.
     seen: HashMap<Name, Instant>,
+    /// Rows that `after` has been run for since the last look. One that is then gone is gone for good.
+    pub(super) marked: HashSet<Name>,
     pause: Duration,
 }
 
@@ -26,13 +28,17 @@ impl Poller {
             .seen_by(reader.source.name.clone())
             .await
             .map_err(|error| Fault::Refused(error.to_string()))?;
-        let mut poller = Self { seen: HashMap::new(), pause: reader.source.poll_min };
+        let mut poller = Self { seen: HashMap::new(), marked: HashSet::new(), pause: reader.source.poll_min };
         poller.remember(seen);
         Ok(poller)
     }
 
     pub(super) fn remember(&mut self, identities: Vec<Name>) {
         self.seen.extend(identities.into_iter().zip(std::iter::repeat(Instant::now())));
+    }
+
+    pub(super) fn seen(&self) -> impl Iterator<Item = &Name> {
+        self.seen.keys()
     }
 
     pub(super) fn has_seen(&self, identity: &Name) -> bool {
@@ -47,8 +53,11 @@ impl Poller {
     ) -> Result<(), Fault> {
         let now = Instant::now();
         self.seen.iter_mut().filter(|(identity, _)| present.contains(identity)).for_each(|(_, at)| *at = now);
-        let gone: Vec<Name> =
-            self.seen.extract_if(|_, at| now - *at > REMEMBERED_FOR).map(|(identity, _)| identity).collect();
+        let marked = std::mem::take(&mut self.marked);
+        let is_gone = |identity: &Name, at: &mut Instant| {
+            now - *at > REMEMBERED_FOR || *at < now && marked.contains(identity)
+        };
+        let gone: Vec<Name> = self.seen.extract_if(is_gone).map(|(identity, _)| identity).collect();
         if gone.is_empty() {
             return Ok(());
         }

@@ -38,15 +38,19 @@ pub(super) async fn read(
             .into());
         }
         let (rows, problem) = identify(reader, &found)?;
+        // A look that finds nothing is cut short by no LIMIT, so all that a crash left are marked.
+        if after.is_some() && found.count == 0 {
+            poller.marked = poller.seen().cloned().collect();
+        }
         poller.forget_all_but(rows.iter().map(|row| &row.identity).collect(), reader).await?;
         let (old, new): (Vec<_>, Vec<_>) = rows.iter().partition(|row| poller.has_seen(&row.identity));
-        mark(reader, after, &old).await?;
+        mark(reader, &mut poller, after, &old).await?;
         let mut count = 0;
         for mut batch in new.chunks(BATCH) {
             let mut arrivals = VecDeque::new();
             for Row { identity, object, .. } in batch {
                 arrivals.push_back(match Json::parse(object) {
-                    Ok(input) => reader.arrival(input, Some(identity.clone()), None),
+                    Ok(input) => reader.arrival(input, Some(identity.clone())),
                     Err(error) => {
                         let cause = format!("the row can't be an input: {error}");
                         reader
@@ -60,13 +64,13 @@ pub(super) async fn read(
                 let done = batch.split_off(..taken.new + taken.repeats).expect("they were of this batch");
                 count += taken.new;
                 poller.remember(taken.seen);
-                mark(reader, after, done).await?;
+                mark(reader, &mut poller, after, done).await?;
             }
         }
         let is_stuck = after.is_some() && !old.is_empty();
-        match problem.or(is_stuck.then(|| {
-            format!("{} rows that were taken came again; `after` must take them out of the query", old.len())
-        })) {
+        match problem.or(is_stuck
+            .then(|| "rows that were taken came again; `after` must take them out of the query".into()))
+        {
             Some(problem) => reader.fail(problem),
             None => reader.is_well(),
         }
@@ -118,10 +122,10 @@ fn identify(reader: &Reader, found: &Rows) -> Result<(Vec<Row>, Option<String>),
     let mut counts = HashMap::<&str, u32>::new();
     found.cells.iter().for_each(|row| *counts.entry(&row[column]).or_default() += 1);
     let ids = found.cells.iter().map(|row| row[column].as_str());
-    let row = |(id, object): (&str, String)| {
-        let param = Param::of_json(id);
-        let identity = body::identity(&reader.source, if let Param::Text(text) = &param { text } else { id });
-        Row { identity, id: param, object }
+    let row = |(id, object): (&str, String)| Row {
+        identity: body::identity(&reader.source, id),
+        id: found.param(column, id),
+        object,
     };
     let rows: Vec<Row> =
         ids.zip(found.objects()).filter(|(id, _)| *id != "null" && counts[id] == 1).map(row).collect();
@@ -132,7 +136,7 @@ fn identify(reader: &Reader, found: &Rows) -> Result<(Vec<Row>, Option<String>),
     ))
 }
 
-async fn mark(reader: &Reader, after: Option<&str>, rows: &[&Row]) -> Result<(), Fault> {
+async fn mark(reader: &Reader, poller: &mut Poller, after: Option<&str>, rows: &[&Row]) -> Result<(), Fault> {
     let Some(statement) = after.filter(|_| !rows.is_empty()) else { return Ok(()) };
     let (mut lease, ids) =
         (reader.lease().await?.expect("a query has a connection"), rows.iter().map(|row| row.id.clone()));
@@ -142,5 +146,8 @@ async fn mark(reader: &Reader, after: Option<&str>, rows: &[&Row]) -> Result<(),
         database.run_each(statement, &ids).await?;
         database.end(true).await
     });
-    marked.await.map(|()| lease.release()).map_err(|fault| fault.during("`after` failed"))
+    marked.await.map_err(|fault| fault.during("`after` failed"))?;
+    lease.release();
+    poller.marked.extend(rows.iter().map(|row| row.identity.clone()));
+    Ok(())
 }

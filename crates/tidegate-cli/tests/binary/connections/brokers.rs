@@ -82,6 +82,12 @@ fn rabbitmq_confirms_what_is_published_and_its_sources_obey_limits_and_pauses() 
     let (properties, body) = broker.take("out").unwrap();
     assert_eq!((&*body, *properties.delivery_mode()), (r#"{"to":"out"}"#, Some(2)));
     assert!(properties.message_id().as_ref().unwrap().as_str().ends_with(&format!("-{sent}")));
+    let mixed =
+        (0..200).map(|n| json!({"job": "send", "input": {"to": if n % 2 == 0 { "out" } else { "missing" }}}));
+    let ids = server.post("/v1/runs/batch", json!({"runs": mixed.collect::<Vec<_>>()}))["ids"].clone();
+    for (n, id) in ids.as_array().unwrap().iter().enumerate() {
+        assert_eq!(server.finished(id.as_u64().unwrap())["state"], ["succeeded", "failed"][n % 2]);
+    }
     server.submit("wary", json!({}));
     has(await_failure(&server, "wary"), "UnknownIssuer");
     server.submit("send", json!({"to": "raw"}));

@@ -107,6 +107,7 @@ fn a_marker_says_that_a_file_is_whole_and_a_bad_file_blocks_nothing() {
         (&json!("{"), &json!("2"), &[json!(4), json!(5)][..])
     );
     has(&server.run(2)["error"], "2 can't be read, and is left where it is");
+    has(server.cli_error(&["replay", "1"]), "could not be read");
     server.cli(&["cancel", "3"]);
     until("the last", || (!server.path("in/6").exists()).then_some(()));
     assert_eq!(

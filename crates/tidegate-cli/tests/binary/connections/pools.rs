@@ -82,6 +82,20 @@ fn an_adapter_has_its_own_defaults_and_a_pool_is_resized_live() {
 }
 
 #[test]
+fn a_connection_that_is_changed_closes_its_idle_sessions_at_once() {
+    let (database, server) = start("min = 9");
+    server.submit("hold", json!({}));
+    await_sessions(&database, 1);
+    pid(&server);
+    server.write(
+        "tidegate.toml",
+        format!("[connection.db]\nurl = '{}?application_name=new'", url(database.port)),
+    );
+    server.cli(&["apply", "tidegate.toml"]);
+    await_sessions(&database, 1);
+}
+
+#[test]
 fn runs_wait_for_a_server_that_is_down_and_hold_nothing() {
     let database = Postgres::start();
     let proxy = Proxy::to(database.port);

@@ -83,8 +83,7 @@ fn rows_that_stay_are_remembered_and_a_late_commit_is_not_skipped() {
     ));
     await_count(&server, "a", "waiting", 1);
     server.kill();
-    // As if the run and its idempotency key were long gone.
-    server.sqlite().execute("DELETE FROM idempotency", []).unwrap();
+
     server.up();
     writeln!(late.0.stdin.take().unwrap(), "UPDATE t SET note = 'b' WHERE id = 2; COMMIT;").unwrap();
     await_count(&server, "a", "waiting", 2);
@@ -99,6 +98,23 @@ fn rows_that_stay_are_remembered_and_a_late_commit_is_not_skipped() {
     );
     assert_eq!((found.len(), server.count("a", "failed")), (4, 1));
     assert!(std::fs::metadata(found[2]["kept_in"].as_str().unwrap()).unwrap().len() > 2_000_000);
+}
+
+#[test]
+fn an_id_may_be_bytes_and_may_be_given_again_once_its_row_has_gone() {
+    let database = Postgres::start();
+    let fill = "INSERT INTO t SELECT int4send(n), 'ok', repeat('x', 200) FROM generate_series(1, 1500) n";
+    database
+        .sql(&format!(
+            "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (id bytea PRIMARY KEY, m mood, pad text); {fill}"
+        ))
+        .unwrap();
+    let rows = source("SELECT * FROM t LIMIT 1000", "after = 'DELETE FROM t WHERE id = $1'");
+    let server = Server::start(&format!("[connection.db]\nurl = '{}'\n{rows}", url(database.port)));
+    await_count(&server, "a", "waiting", 1500);
+    until("all to be forgotten", || (server.rows("records", "kind = 'seen'") == 0).then_some(()));
+    database.sql(fill).unwrap();
+    await_count(&server, "a", "waiting", 3000);
 }
 
 #[test]

@@ -108,7 +108,8 @@ fn a_timeout_or_a_cancel_stops_the_statement_on_postgres_and_nothing_is_committe
         job("late", slow, "timeout = '1s'"),
         job("slow", slow, ""),
         job("twice", "INSERT INTO t VALUES (2), (2)", "attempts = 5"),
-        job("vacuum", "VACUUM t", "sql.transaction = false"),
+        job("vacuum", "VACUUM t", "sql.transaction = false")
+            + &job("odd", "SELECT row(1, 2)", "sql.transaction = false"),
     ));
     let active = || {
         database.administer(
@@ -124,6 +125,7 @@ fn a_timeout_or_a_cancel_stops_the_statement_on_postgres_and_nothing_is_committe
     let broken = server.finished(server.submit("twice", json!({})));
     assert_eq!(outcomes(&broken), ["failed"]);
     has(broken["error"].as_str().unwrap(), "violates unique constraint \"t_pkey\" (SQLSTATE 23505)");
+    has(&server.finished(server.submit("odd", json!({})))["warning"], "keeps 0 of the 1 rows");
     assert_eq!(output_text(&server, "vacuum", "{}"), r#"{"count":0,"rows":[]}"#);
     assert_eq!(database.sql("SELECT count(*) FROM t").unwrap(), "0");
 }
