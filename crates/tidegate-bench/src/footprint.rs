@@ -66,7 +66,7 @@ pub async fn load(runs: u64) -> Result<f64> {
 pub async fn idle(scale: f64) -> Result<(f64, f64)> {
     let rig = Rig::new()?;
     let node = rig.builder(&format!("{NOOP}schedule = {{ cron = '@yearly' }}")).run_http().start().await?;
-    serve(tidegate_server::router(node.handle(), TOKEN)).await?;
+    serve(tidegate_server::Api::new(node.handle(), TOKEN).router()).await?;
     let (before, span) = (cpu_time()?, Duration::from_secs_f64(5.0 * scale));
     tokio::time::sleep(span).await;
     Ok((resident_bytes()? / 1e6, cpu_time()?.saturating_sub(before).div_duration_f64(span) * 100.0))

@@ -35,7 +35,7 @@ pub async fn measure(scenario: Scenario, scale: f64) -> Result<f64> {
     if scenario == Scenario::DrainHttp {
         preload(&node, 0..runs, noop).await?;
     }
-    let server = serve(tidegate_server::router(node.handle(), TOKEN)).await?;
+    let server = serve(tidegate_server::Api::new(node.handle(), TOKEN).router()).await?;
     let mut client = this_program(scenario, scale)?;
     client.args(["--client-of", &server.to_string()]);
     let rate = tokio::task::spawn_blocking(move || figure_of(&mut client)).await??;

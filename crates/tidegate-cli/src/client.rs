@@ -118,6 +118,10 @@ impl Client {
             .with_context(|| format!("can't read the answer of {}", self.url))
     }
 
+    pub fn address_of(&self, path: &str) -> Result<reqwest::Url> {
+        Ok(self.url.join(path)?)
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
         self.call(self.request(Method::GET, path)).await
     }

@@ -3,9 +3,11 @@
 mod actions;
 mod backup;
 mod definitions;
+mod doctor;
 mod events;
 mod next;
 mod policy;
+mod report;
 mod runs;
 mod schedule;
 mod serve;
@@ -17,9 +19,10 @@ mod token;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 use tidegate::Action;
+use tidegate::api::ConsoleLink;
 
 use crate::client::Client;
 use crate::data::DataFolder;
@@ -154,6 +157,18 @@ enum Command {
     /// Make, list and delete schedules on a running server
     #[command(subcommand, after_help = "Example:\n  tidegate schedule set report hourly every=1h")]
     Schedule(schedule::Schedule),
+    /// Sum up the runs that finished in a period
+    #[command(after_help = "Examples:\n  tidegate report\n  tidegate report --by user --from 30d --csv")]
+    Report(report::Report),
+    /// Look for faults in the store, the nodes and the definitions
+    #[command(after_help = "Example:\n  tidegate doctor")]
+    Doctor,
+    /// Print a link that signs in to the web console once
+    #[command(after_help = "Example:\n  tidegate console")]
+    Console,
+    /// Print a script that completes commands in a shell
+    #[command(after_help = "Example:\n  source <(tidegate completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
@@ -197,6 +212,19 @@ impl Command {
             Self::Next(next) => next.run(options).await,
             Self::Calendar(calendar) => calendar.run(options).await,
             Self::Schedule(schedule) => schedule.run(options).await,
+            Self::Report(report) => report.run(options).await,
+            Self::Console => {
+                let client = options.client()?;
+                let link: ConsoleLink = client.post(&["console-links"], &()).await?;
+                options.report(&link, |link| output::say(client.address_of(&link.path)?))
+            }
+            Self::Doctor => doctor::run(options).await,
+            Self::Completions { shell } => {
+                // The generator panics on a closed pipe, so it writes to memory.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);
+                output::say(String::from_utf8(script)?.trim_end())
+            }
         }
     }
 }

@@ -45,6 +45,9 @@ pub trait Database: Send {
 
     async fn end(&mut self, commits: bool) -> Result<()>;
 
+    /// How many the server allows this user.
+    async fn most_sessions(&mut self) -> Result<Option<u64>>;
+
     /// Stops a statement whose future was dropped, and waits until the server has.
     async fn abort(&mut self) -> Result<()>;
 }

@@ -210,6 +210,11 @@ impl Database for Mysql {
         Ok(self.connection.query_drop(if commits { "COMMIT" } else { "ROLLBACK" }).await?)
     }
 
+    async fn most_sessions(&mut self) -> Result<Option<u64>> {
+        let sql = "SELECT CAST(IF(@@max_user_connections > 0, @@max_user_connections, @@max_connections) AS UNSIGNED)";
+        Ok(self.run(sql, &[], 1000).await?.number())
+    }
+
     /// The protocol has no cancel, so this takes a second connection for a moment.
     async fn abort(&mut self) -> Result<()> {
         let (mut other, id) = (Conn::new(self.connection.opts().clone()).await?, self.connection.id());

@@ -165,6 +165,12 @@ impl Database for Postgres {
         Ok(self.client.batch_execute(if commits { "COMMIT" } else { "ROLLBACK" }).await?)
     }
 
+    async fn most_sessions(&mut self) -> Result<Option<u64>> {
+        let sql = "SELECT least(current_setting('max_connections')::int, nullif(rolconnlimit, -1), nullif(datconnlimit, -1))
+            FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database()";
+        Ok(self.run(sql, &[], 1000).await?.number())
+    }
+
     async fn abort(&mut self) -> Result<()> {
         // Its answer comes after the statement's.
         let mut answered = std::pin::pin!(self.client.batch_execute("ROLLBACK"));

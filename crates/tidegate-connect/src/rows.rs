@@ -39,6 +39,10 @@ impl Rows {
         }
     }
 
+    pub(crate) fn number(&self) -> Option<u64> {
+        self.cells.first()?.first()?.parse().ok()
+    }
+
     /// A cell of a column, to bind again.
     pub fn param(&self, column: usize, cell: &str) -> Param {
         let bytes =

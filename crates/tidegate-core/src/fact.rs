@@ -1,11 +1,12 @@
 //! What a turn decided. Facts are the only way that the state changes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidegate_defs::{Json, Name, Target, Time};
 
-use crate::{Ending, Grant, Now, Progress, Record, RecordId, RunId, RunState, Sample, Ticket, Token};
+use crate::{Ending, Grant, Now, Progress, Record, RecordId, RunId, RunState, Sample, Ticket, Token, Trace};
 
 /// The fields that serde skips are for the tables. A node that follows has no use for them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,6 +44,8 @@ pub enum Fact {
         /// It failed, and stays at the head of its ordered lines.
         blocks: bool,
         #[serde(skip)]
+        spent: Spent,
+        #[serde(skip)]
         ending: Option<Ending>,
     },
     Replayed {
@@ -65,6 +68,17 @@ pub struct Payload {
     pub input: Json,
     pub scheduled_at: Time,
     pub idempotency_key: Option<Name>,
+    pub trace: Option<Box<Trace>>,
+}
+
+/// What a finished run adds to reports.
+#[derive(Debug, Clone, Default)]
+pub struct Spent {
+    pub user: Name,
+    /// Empty for none.
+    pub assignment: Name,
+    /// From when it was due to the start of its last attempt, and how long that took.
+    pub times: Option<(Duration, Duration)>,
 }
 
 /// Where a domain stands after a turn.

@@ -19,6 +19,7 @@ const ERROR_CHARS: usize = 150;
 pub struct Graph {
     pub(crate) input: String,
     pub(crate) scheduled_at: Time,
+    pub(crate) trace: Option<crate::Trace>,
     /// When it was last released from a hold. Its timeout counts from there.
     pub(crate) released: Option<crate::Steady>,
     /// In the order of the job's steps.
@@ -77,6 +78,7 @@ fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option
 pub struct Opening {
     pub input: Json,
     pub scheduled_at: Time,
+    pub trace: Option<crate::Trace>,
     /// The output of its last attempt that had one, and whether that attempt was only interrupted.
     pub earlier: Option<(Json, bool)>,
     /// Those of `earlier_runs` that have finished, with their outputs.

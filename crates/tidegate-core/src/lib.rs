@@ -6,7 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `run`, `attempt`, `record`, `fact`, `event`, `graph` | What is decided and stored |
+//! | `run`, `attempt`, `record`, `fact`, `event`, `graph`, `trace` | What is decided and stored |
 //! | `clock`, `meter`, `breaker`, `arrivals`, `share`, `collections` | Building blocks |
 //! | `state` | The domain in memory, and the one `apply` that changes it |
 //! | `queues`, `host`, `peers`, `starved` | This node's own view: what to try next, and who can take it |
@@ -36,6 +36,7 @@ mod run;
 mod share;
 mod starved;
 mod state;
+mod trace;
 mod turn;
 mod view;
 mod why;
@@ -45,7 +46,7 @@ pub use attempt::{Ending, Grant, NodeId, Outcome, Report, Token, Urgency, Verdic
 pub use breaker::{Cause, Sample, Timing, Trip};
 pub use clock::{Now, Steady};
 pub use event::Event;
-pub use fact::{Fact, Head, Payload};
+pub use fact::{Fact, Head, Payload, Spent};
 pub use graph::{Graph, Opening, parent_of};
 pub use guard::{Entry, Guard, Pass, PathId, Refused, Traffic, WaiterId};
 pub use host::{Capacity, PollId};
@@ -59,9 +60,12 @@ pub use refusal::Refusal;
 pub use run::{Phase, Progress, RunId, RunState, Ticket};
 pub use share::{SHARE_LEASE, Share};
 pub use state::{Room, State};
+pub use trace::Trace;
 pub use turn::{
     Accepted, Action, Arrival, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency,
     Prepared, Start, Submission, Taken, Turn,
 };
-pub use view::{AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Scan, ScheduleUse};
+pub use view::{
+    AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Reading, Scan, ScheduleUse,
+};
 pub use why::{Reason, ReasonCode};

@@ -66,7 +66,7 @@ impl Abilities {
         self.capacity.slots > 0 && (self.capacity.command_slots > 0 || !matches!(work, Work::Command(_)))
     }
 
-    fn runs(&self, job: JobId, work: &Work) -> bool {
+    pub(crate) fn runs(&self, job: JobId, work: &Work) -> bool {
         match work {
             Work::Command(_) => self.capacity.runs_commands,
             Work::Http(_) => self.capacity.runs_http,

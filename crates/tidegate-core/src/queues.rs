@@ -191,6 +191,13 @@ impl Queues {
         keys.filter_map(move |key| Some(self.lanes.get(&(flow, key))?.runs.head()?.run()))
     }
 
+    /// The heads of some of the lanes that are parked.
+    pub(crate) fn parked_heads(&self) -> impl Iterator<Item = RunId> {
+        let lanes =
+            self.parked_lanes.iter().flat_map(|((_, key), flows)| flows.iter().map(|flow| (*flow, *key)));
+        lanes.take(10 * LANES_LOOKED_AT).filter_map(|lane| Some(self.lanes.get(&lane)?.runs.head()?.run()))
+    }
+
     /// Wakes a stream's flows that wait for a taker, which a remote worker can be instead of a slot.
     pub(crate) fn wake_stream(&mut self, stream: StreamId) {
         for flow in (0..=MAX_PRIORITY).map(|priority| FlowId::new(stream, priority)) {

@@ -1,5 +1,8 @@
 //! Reading the state.
 
+mod backlog;
+
+pub use backlog::Reading;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;

@@ -74,7 +74,7 @@ impl State {
         self.reasons(run)
     }
 
-    fn reasons(&self, run: RunId) -> Vec<Reason> {
+    pub(crate) fn reasons(&self, run: RunId) -> Vec<Reason> {
         let Some(ticket) = self.tickets.get(run) else { return Vec::new() };
         let mut reasons = self.own_reasons(run, ticket);
         if !ticket.status.is_pending() {

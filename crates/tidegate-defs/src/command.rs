@@ -27,6 +27,10 @@ pub struct ExitCodes {
 
 impl Command {
     /// Fills one argument or environment variable.
+    pub fn program(&self) -> &str {
+        self.arguments[0].prefix()
+    }
+
     pub fn fill(template: &Template, context: &Context) -> Result<String, FillError> {
         let text = template.fill_without(context, |each| each == '\0', "an argument or variable")?;
         if text.len() > MAX_ARGUMENT_BYTES {

@@ -93,6 +93,11 @@ impl Connection {
         format!("{scheme}://{place}")
     }
 
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let url = if let Locator::Secret(secret) = &self.url { Some(secret) } else { None };
+        url.into_iter().chain(&self.password).chain(&self.private_key)
+    }
+
     /// Whether only their pool keys differ.
     pub fn reaches_the_same(&self, other: &Self) -> bool {
         let rest = |each: &Self| {

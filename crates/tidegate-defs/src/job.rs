@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Command, Context, FillError, Json, Key, Layer, Name, Publish, Request, Schedule, Sql, Steps, Template,
-    Time, Transfer,
+    Address, Command, Context, FillError, Json, Key, Layer, Name, Publish, Request, Schedule, Secret, Sql,
+    Steps, Template, Text, Time, Transfer,
 };
 
 pub const MAX_PRIORITY: u8 = 9;
@@ -117,6 +117,20 @@ pub struct Placed {
 impl Job {
     pub fn steps(&self) -> Option<&Steps> {
         if let Work::Steps(steps) = &self.work { Some(steps) } else { None }
+    }
+
+    pub fn secrets(&self) -> Vec<&Secret> {
+        let (texts, others): (Vec<&Text>, _) = match &self.work {
+            Work::Command(command) => (command.env.iter().map(|(_, text)| text).collect(), [None; 2]),
+            Work::Http(request) => {
+                let url = if let Address::Secret(secret) = &request.address { Some(secret) } else { None };
+                (request.headers.iter().map(|(_, text)| text).collect(), [url, request.sign.as_ref()])
+            }
+            _ => return Vec::new(),
+        };
+        let secrets =
+            texts.into_iter().map(|text| if let Text::Secret(secret) = text { Some(secret) } else { None });
+        secrets.chain(others).flatten().collect()
     }
 
     /// The job under a policy. A `linger` that the definition leaves out follows the timeout.

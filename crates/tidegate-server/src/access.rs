@@ -17,6 +17,10 @@ use crate::problem::Refused;
 pub(crate) trait Right {
     const WHAT: &'static str;
     const ROLES: &'static [Role];
+
+    fn is_for(role: Role) -> bool {
+        role == Role::Admin || Self::ROLES.contains(&role)
+    }
 }
 
 macro_rules! rights {
@@ -54,17 +58,21 @@ impl<R: Right> FromRequestParts<Arc<App>> for Caller<R> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refused> {
-        let unauthorized = |detail| Refused::new(StatusCode::UNAUTHORIZED, detail);
         let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let (_, token) = header
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| unauthorized("a token is needed: send the header Authorization: Bearer TOKEN"))?;
-        let hash = token_hash(token.trim());
+        Self::admit(app, token_hash(token.trim())).await
+    }
+}
+
+impl<R: Right> Caller<R> {
+    pub(crate) async fn admit(app: &App, hash: [u8; 32]) -> Result<Self, Refused> {
         let credential =
             if hash == app.admin.hash { Some(app.admin.clone()) } else { app.handle.credential(&hash).await };
         let credential =
             credential.ok_or_else(|| unauthorized("the token is unknown, or has been revoked"))?;
-        if credential.role != Role::Admin && !R::ROLES.contains(&credential.role) {
+        if !R::is_for(credential.role) {
             let detail = format!("a token with the role {} can't {}", credential.role, R::WHAT);
             return Err(Refused::new(StatusCode::FORBIDDEN, detail));
         }
@@ -77,7 +85,15 @@ impl<R: Right> FromRequestParts<Arc<App>> for Caller<R> {
     }
 }
 
+fn unauthorized(detail: &str) -> Refused {
+    Refused::new(StatusCode::UNAUTHORIZED, detail)
+}
+
 impl<R> Caller<R> {
+    pub(crate) fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
     /// Refuses a job that the token is not for. `None` stands for all jobs.
     pub(crate) fn check_job(&self, job: Option<&str>) -> Result<(), Refused> {
         let jobs = &self.credential.jobs;
@@ -88,6 +104,14 @@ impl<R> Caller<R> {
             StatusCode::FORBIDDEN,
             format!("the token is limited to these jobs: {}", jobs.join(", ")),
         ))
+    }
+
+    /// For a part of a call that needs more than the call itself.
+    pub(crate) fn check_admin(&self, what: &str) -> Result<(), Refused> {
+        if self.credential.role == Role::Admin {
+            return Ok(());
+        }
+        Err(Refused::new(StatusCode::FORBIDDEN, format!("only an admin can {what}")))
     }
 
     /// For an answer that goes on for long.

@@ -6,12 +6,18 @@
 //! | `listen` | Accepting connections, with timeouts and a graceful end |
 //! | `routes` | The calls, and their OpenAPI description |
 //! | `proxy` | Guarded routes to HTTP upstreams |
+//! | `console` | The web console |
+//! | `pairs` | Settings as people type them |
+//! | `metrics` | What Prometheus scrapes |
 //! | `access` | Who is calling, and what their role allows |
 //! | `extract`, `problem` | Reading requests, and errors that name their cause |
 
 mod access;
+mod console;
 mod extract;
 mod listen;
+mod metrics;
+pub mod pairs;
 mod problem;
 mod proxy;
 mod routes;
@@ -28,17 +34,32 @@ struct App {
     handle: Handle,
     /// The node's own admin token, which is not in the store.
     admin: Arc<Credential>,
+    sessions: console::Sessions,
 }
 
-/// The whole API. `admin_token` is accepted beside the tokens in the store.
-pub fn router(handle: Handle, admin_token: &str) -> axum::Router {
-    let admin = Credential {
-        id: "admin".into(),
-        hash: token_hash(admin_token),
-        user: "admin".into(),
-        role: Role::Admin,
-        jobs: Vec::new(),
-        created_at: Time::now(),
-    };
-    routes::router().with_state(Arc::new(App { handle, admin: Arc::new(admin) }))
+/// The API and the console of one node.
+pub struct Api(Arc<App>);
+
+impl Api {
+    /// `admin_token` is accepted beside the tokens in the store.
+    pub fn new(handle: Handle, admin_token: &str) -> Self {
+        let admin = Credential {
+            id: "admin".into(),
+            hash: token_hash(admin_token),
+            user: "admin".into(),
+            role: Role::Admin,
+            jobs: Vec::new(),
+            created_at: Time::now(),
+        };
+        Self(Arc::new(App { handle, admin: Arc::new(admin), sessions: console::Sessions::default() }))
+    }
+
+    pub fn router(&self) -> axum::Router {
+        routes::router().merge(console::router()).with_state(self.0.clone())
+    }
+
+    /// A path that signs in to the console as admin, once.
+    pub fn console_link(&self) -> String {
+        self.0.sessions.new_link(self.0.admin.hash)
+    }
 }

@@ -9,7 +9,7 @@ use tidegate::{Error, Refusal};
 
 pub(crate) type Answer<T> = Result<Json<T>, Refused>;
 
-pub(crate) struct Refused(Box<Problem>);
+pub(crate) struct Refused(pub(crate) Box<Problem>);
 
 impl Refused {
     pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {

@@ -4,6 +4,7 @@ mod admin;
 mod domain;
 mod events;
 mod gates;
+mod insight;
 mod runs;
 mod scheduling;
 
@@ -39,6 +40,7 @@ fn all() -> Routes {
         .merge(gates::routes())
         .merge(events::routes())
         .merge(scheduling::routes())
+        .merge(insight::routes())
         .merge(admin::routes())
         .routes(routes!(work))
         .routes(routes!(describe))

@@ -8,7 +8,7 @@ use tidegate_core::{
     Ticket, Token,
 };
 
-use crate::{Material, StoreError};
+use crate::{Material, StoreError, Tally};
 
 /// How much of the end of an attempt's log is kept.
 pub const LOG_BYTES: usize = 1 << 20;
@@ -90,7 +90,7 @@ pub struct Batch<'a> {
     pub(crate) closed_turns: &'a [u64],
     /// `None` removes.
     pub(crate) records: BTreeMap<RecordId, Option<&'a Record>>,
-    pub(crate) totals: BTreeMap<(&'a str, RunState), i64>,
+    pub tally: Tally,
     /// The blocks that have gained a finished run, with the `job_bits` of those runs.
     pub(crate) blocks: BTreeMap<(RunState, u64), i64>,
     pub(crate) logs: &'a [LogChunk],
@@ -113,7 +113,7 @@ impl<'a> Batch<'a> {
             started: Vec::with_capacity(decided.starts.len()),
             closed_turns: &decided.closed_turns,
             records: BTreeMap::new(),
-            totals: BTreeMap::new(),
+            tally: Tally::default(),
             blocks: BTreeMap::new(),
             events: &decided.events,
             logs,
@@ -125,24 +125,32 @@ impl<'a> Batch<'a> {
 
     fn fold(&mut self, fact: &'a Fact) {
         match fact {
-            Fact::Submitted { run, ticket, payload } => self.submitted.push((*run, ticket, payload)),
+            Fact::Submitted { run, ticket, payload } => {
+                self.submitted.push((*run, ticket, payload));
+                if !ticket.key.is_empty() {
+                    self.tally.submit(*run, &ticket.key);
+                }
+            }
             Fact::Started { token, grant } => self.started.push((*token, grant)),
             Fact::Renewed(_) | Fact::Sampled(..) | Fact::Cleared(_) | Fact::Forced(_) => {}
             Fact::Updated { run, progress, ending } => {
                 self.updated.insert(*run, *progress);
                 self.retried.extend(ending.as_ref().map(|ending| (*run, progress.attempts, ending)));
             }
-            &Fact::Finished { run, ref job, state, attempts, blocks, ref ending } => {
+            &Fact::Finished { run, ref job, state, attempts, blocks, ref spent, ref ending } => {
+                self.tally.finish(job, state, spent, self.head.now.wall);
                 self.finished.push(Finish { run, state, attempts, blocks, ending: ending.as_ref() });
                 self.enter_history(run, job, state);
             }
             Fact::Replayed { run, was, ticket } => {
                 self.replayed.push((*run, ticket));
-                *self.totals.entry((&ticket.job, *was)).or_default() -= 1;
+                self.tally.corrections.push((ticket.job.clone(), *was, -1));
             }
             Fact::Discarded { run, job } => {
                 self.discarded.push(*run);
-                *self.totals.entry((job, RunState::Failed)).or_default() -= 1;
+                self.tally
+                    .corrections
+                    .extend([(job.clone(), RunState::Failed, -1), (job.clone(), RunState::Cancelled, 1)]);
                 self.enter_history(*run, job, RunState::Cancelled);
             }
             Fact::Put(record) => drop(self.records.insert(record.id(), Some(record))),
@@ -151,7 +159,6 @@ impl<'a> Batch<'a> {
     }
 
     fn enter_history(&mut self, run: RunId, job: &'a str, state: RunState) {
-        *self.totals.entry((job, state)).or_default() += 1;
         *self.blocks.entry((state, run.0 / BLOCK)).or_default() |= job_bits(job);
     }
 
@@ -160,7 +167,7 @@ impl<'a> Batch<'a> {
         self.submitted.is_empty()
             && self.updated.is_empty()
             && self.started.is_empty()
-            && self.totals.is_empty()
+            && self.tally.weight() == 0
             && self.records.is_empty()
             && self.logs.is_empty()
     }
@@ -176,8 +183,11 @@ impl<'a> Batch<'a> {
         let mut stored = Vec::new();
         for (place, Start { token, .. }) in self.wanted.iter().enumerate() {
             let new = token.run.0.checked_sub(first_new).map(|index| self.submitted[index as usize].2);
-            materials
-                .push(new.map(|new| Material { input: new.input.clone(), scheduled_at: new.scheduled_at }));
+            materials.push(new.map(|new| Material {
+                input: new.input.clone(),
+                scheduled_at: new.scheduled_at,
+                trace: new.trace.clone(),
+            }));
             stored.extend(new.is_none().then_some((token.run, place)));
         }
         stored.sort_unstable();

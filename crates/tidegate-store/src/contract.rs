@@ -109,11 +109,16 @@ pub struct Fetched {
 pub struct Material {
     pub input: Json,
     pub scheduled_at: Time,
+    pub trace: Option<Box<tidegate_core::Trace>>,
 }
 
 impl Material {
     pub(crate) fn read(row: &dyn crate::sql::Row) -> Result<Self, StoreError> {
-        Ok(Self { scheduled_at: Time(row.number(0)?), input: row.json(1)?.unwrap_or_default() })
+        Ok(Self {
+            scheduled_at: Time(row.number(0)?),
+            input: row.json(1)?.unwrap_or_default(),
+            trace: row.trace(2)?.map(Box::new),
+        })
     }
 }
 
@@ -153,6 +158,9 @@ pub trait Store: Send {
 
     /// Writes all of the batch durably, or none. Gives the material of its starts, in order.
     fn commit(&mut self, batch: &Batch) -> Result<Vec<Material>, StoreError>;
+
+    /// Sums up the turns' tallies, which readers must go through until then.
+    fn fold(&mut self, now: Time) -> Result<(), StoreError>;
 
     /// Deletes a bounded amount of history. True if there may be more.
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError>;

@@ -8,12 +8,12 @@ use crate::sql::{Result, Row, Snapshot, Value};
 use crate::{Reader, Sqlite, load};
 
 /// A column is an integer unless its name ends in `:text` or `:bytes`.
-const TABLES: [(&str, &str); 11] = [
+const TABLES: [(&str, &str); 14] = [
     ("records", "kind:text name:text body:text"),
     (
         "live",
         "id job:text key:text priority cost position attempts expires_at phase not_before used submitted_at \
-        scheduled_at submitter:text idempotency_key:text input:text",
+        scheduled_at submitter:text idempotency_key:text trace:text input:text",
     ),
     ("starts", "turn body:bytes"),
     (
@@ -30,6 +30,13 @@ const TABLES: [(&str, &str); 11] = [
     ),
     ("blocks", "state:text block jobs oldest"),
     ("totals", "job:text state:text count"),
+    ("tallies", "turn body:bytes"),
+    (
+        "rollups",
+        "grain at job:text submitter:text assignment:text state:text runs tried waited_ms longest_wait_ms ran_us \
+        longest_run_us last_at",
+    ),
+    ("key_filters", "segment bits:bytes"),
     ("idempotency", "job:text key:text run"),
     ("logs", "run attempt start bytes:bytes"),
 ];

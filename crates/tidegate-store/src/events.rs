@@ -20,7 +20,18 @@ pub(crate) fn read(
     after: Option<u64>,
     limit: usize,
 ) -> Result<Vec<Event>> {
-    let mut values = vec![Value::from(after.unwrap_or(0))];
+    read_between(snapshot, filter, after.unwrap_or(0), u64::MAX, after.is_none(), limit)
+}
+
+fn read_between(
+    snapshot: &dyn Snapshot,
+    filter: &EventFilter,
+    after: u64,
+    before: u64,
+    takes_last: bool,
+    limit: usize,
+) -> Result<Vec<Event>> {
+    let mut values = vec![Value::from(after), before.into()];
     let mut any_of = |column: &str, patterns| {
         let tests = <&[String]>::into_iter(patterns).map(|pattern: &String| {
             let start = pattern.strip_suffix('*');
@@ -35,9 +46,9 @@ pub(crate) fn read(
             .unwrap_or("1 = 1".into())
     };
     let (types, subjects) = (any_of("type", &filter.types), any_of("subject", &filter.subjects));
-    let order = if after.is_some() { "ASC" } else { "DESC" };
+    let order = if takes_last { "DESC" } else { "ASC" };
     let sql = format!(
-        "SELECT body FROM @events WHERE id > $1 AND ({types}) AND ({subjects}) ORDER BY id {order} LIMIT {limit}"
+        "SELECT body FROM @events WHERE id > $1 AND id < $2 AND ({types}) AND ({subjects}) ORDER BY id {order} LIMIT {limit}"
     );
     let mut events: Vec<Event> = snapshot.all(&sql, &values, |row| {
         serde_json::from_str(row.text(0)?.unwrap_or_default())
@@ -66,6 +77,17 @@ pub(crate) fn sweep_bound(snapshot: &dyn Snapshot, time: i64, through: u64) -> R
 }
 
 impl Reader {
+    /// The last `limit` between two ids. Oldest first.
+    pub fn events_between(
+        &self,
+        filter: &EventFilter,
+        after: u64,
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        self.read(|snapshot| read_between(snapshot, filter, after, before, true, limit))
+    }
+
     /// The first `limit` after an id, or with no id the last `limit`. Oldest first.
     pub fn events(&self, filter: &EventFilter, after: Option<u64>, limit: usize) -> Result<Vec<Event>> {
         self.read(|snapshot| read(snapshot, filter, after, limit))

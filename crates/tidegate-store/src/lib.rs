@@ -6,24 +6,32 @@
 //! | `batch`, `starts`, `journal` | A turn's facts as rows, and as one entry for other nodes |
 //! | `sql` | Running one query on either database |
 //! | `load`, `reader`, `rows`, `events` | The reads that both share: the state, and the API's queries |
-//! | `copy` | A whole domain, from one store to another |
+//! | `tally`, `report`, `key_filter` | Sums that outlive history, and finding a key without an index |
+//! | `copy`, `health` | A whole domain, from one store to another; what `doctor` asks |
 //! | `sqlite`, [`postgres`] | The back ends |
 
 mod batch;
 mod contract;
 mod copy;
 mod events;
+mod health;
 mod journal;
+mod key_filter;
 mod load;
 pub mod postgres;
 mod reader;
+mod report;
 mod rows;
 mod sql;
 mod sqlite;
 mod starts;
+mod tally;
 
 pub use batch::{Batch, LOG_BYTES, LogChunk};
 pub use contract::{Entry, Fetched, Mail, Material, Needs, News, Store, StoreError, Sweep};
+pub use health::{Health, PostgresHealth};
 pub use reader::Reader;
+pub use report::{Split, coverable};
 pub use rows::{AttemptRow, RunRow, Total};
 pub use sqlite::Sqlite;
+pub use tally::{GRAINS, Group, Sum, Tally, floor};

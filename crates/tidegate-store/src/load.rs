@@ -88,12 +88,16 @@ pub(crate) fn openings(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<Vec<(R
         )
     };
     let (output, outcome, ids) = (last("output"), last("outcome"), id_list(runs));
-    let sql = format!("SELECT id, input, scheduled_at, {output}, {outcome} FROM @live WHERE id IN ({ids})");
+    let sql =
+        format!("SELECT id, input, scheduled_at, {output}, {outcome}, trace FROM @live WHERE id IN ({ids})");
     let mut openings = snapshot.all(&sql, &[], |row| {
         let was_interrupted = row.text(4)? == Some(Outcome::Interrupted.into());
         let (input, scheduled_at) = (row.json(1)?.unwrap_or_default(), Time(row.number(2)?));
         let earlier = row.json(3)?.map(|output| (output, was_interrupted));
-        Ok((row.id(0)?, Opening { input, scheduled_at, earlier, finished: HashMap::new() }))
+        Ok((
+            row.id(0)?,
+            Opening { input, scheduled_at, trace: row.trace(5)?, earlier, finished: HashMap::new() },
+        ))
     })?;
     for (_, opening) in &mut openings {
         for (step, past) in finished(snapshot, &opening.earlier_runs())? {

@@ -225,6 +225,10 @@ impl Store for Postgres {
         self.with_session(|_, session| chores::mail(session))
     }
 
+    fn fold(&mut self, now: Time) -> Result<()> {
+        self.with_session(|_, session| chores::fold(session, now))
+    }
+
     fn sweep(&mut self, sweep: Sweep) -> Result<bool> {
         self.with_session(|_, session| chores::sweep(session, sweep))
     }

@@ -1,17 +1,21 @@
 //! Queries for the API, on connections that never wait for a turn. They block.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use tidegate_core::{Filter, RunId, RunState, Scan};
 use tidegate_defs::{Json, Time};
 
 use crate::batch::{BLOCK, job_bits};
+use crate::key_filter::{self, SEGMENT};
 use crate::sql::{Result, Row, Snapshot, Source, Value, id_list};
-use crate::{AttemptRow, LogChunk, RunRow, Total};
+use crate::{AttemptRow, Health, LogChunk, RunRow};
 
 /// How many blocks of history one step of a search reads.
 const BLOCKS_PER_STEP: usize = 256;
+
+/// And how many keys' filters.
+const SEGMENTS_PER_STEP: u64 = 2048;
 
 pub struct Reader(pub(crate) Box<dyn Source>);
 
@@ -21,6 +25,10 @@ impl Reader {
         let mut answer = None;
         self.0.with_snapshot(&mut |snapshot| query(snapshot).map(|found| answer = Some(found)))?;
         Ok(answer.expect("the query ran"))
+    }
+
+    pub fn health(&self) -> Result<Health> {
+        self.0.health()
     }
 
     /// A run with its input, and its latest `attempts` that have ended, oldest first.
@@ -56,33 +64,65 @@ impl Reader {
         newest_first: bool,
         limit: usize,
     ) -> Result<Scan> {
+        let Some(key) = filter.key.as_deref().filter(|key| !key.is_empty()) else {
+            return self.scan_blocks(filter, ids, newest_first, limit, None);
+        };
+        let latest = self.read(crate::load::head)?.map_or(0, |head| head.last_run);
+        let (first, last, reach) = (*ids.start(), latest.min(*ids.end()), SEGMENTS_PER_STEP * SEGMENT);
+        let (low, high) = if newest_first {
+            (first.max(last.saturating_sub(reach)), last)
+        } else {
+            (first, last.min(first.saturating_add(reach)))
+        };
+        let segments =
+            self.read(|snapshot| key_filter::candidates(snapshot, key, low / SEGMENT..=high / SEGMENT))?;
+        let scan = if segments.is_empty() {
+            Scan::default()
+        } else {
+            self.scan_blocks(filter, low..=high, newest_first, limit, Some(&segments))?
+        };
+        let end = if newest_first { (low > first).then_some(low) } else { (high < last).then_some(high) };
+        Ok(Scan { stopped_at: scan.stopped_at.or(end.map(RunId)), ..scan })
+    }
+
+    fn scan_blocks(
+        &self,
+        filter: &Filter,
+        ids: RangeInclusive<u64>,
+        newest_first: bool,
+        limit: usize,
+        segments: Option<&BTreeSet<u64>>,
+    ) -> Result<Scan> {
         let (first, last) = ids.into_inner();
+        let most = if segments.is_some() { u32::MAX as usize } else { BLOCKS_PER_STEP };
         let (job, key) = (Value::Text(filter.job.as_deref()), Value::Text(filter.key.as_deref()));
         let order = if newest_first { "DESC" } else { "ASC" };
         let blocks_of = format!(
-            "SELECT block FROM @blocks WHERE state = $1 AND block BETWEEN $2 AND $3 AND jobs & $5 = $5
-            AND ($4 IS NULL OR (SELECT sum(count) FROM @totals WHERE job = $4 AND state = $1) > 0)
-            ORDER BY block {order} LIMIT {BLOCKS_PER_STEP}"
+            "SELECT block FROM @blocks WHERE state = $1 AND block BETWEEN $2 AND $3 AND jobs & $4 = $4
+            ORDER BY block {order} LIMIT {most}"
         );
         let runs_of = format!(
             "SELECT id, state FROM @history WHERE id BETWEEN $1 AND $2
             AND ($3 IS NULL OR job = $3) AND ($4 IS NULL OR key = $4) ORDER BY id {order}"
         );
         let bits = Value::Integer(Some(filter.job.as_deref().map_or(0, job_bits)));
+        let totals = filter.job.as_deref().map(|job| self.totals(Some(job))).transpose()?;
+        let has_some = |state| {
+            totals.as_ref().is_none_or(|all| all.iter().any(|each| each.state == state && each.count > 0))
+        };
         self.read(|snapshot| {
             let mut blocks: Vec<u64> = Vec::new();
-            for state in RunState::FINAL.into_iter().filter(|state| filter.admits(*state)) {
-                let values = [
-                    Value::Text(Some(state.into())),
-                    (first / BLOCK).into(),
-                    (last / BLOCK).into(),
-                    job,
-                    bits,
-                ];
+            for state in RunState::FINAL.into_iter().filter(|state| filter.admits(*state) && has_some(*state))
+            {
+                let values =
+                    [Value::Text(Some(state.into())), (first / BLOCK).into(), (last / BLOCK).into(), bits];
                 blocks.extend(snapshot.all(&blocks_of, &values, |row| row.number::<u64>(0))?);
             }
             blocks.sort_by(|left, right| if newest_first { right.cmp(left) } else { left.cmp(right) });
             blocks.dedup();
+            blocks.retain(|block| {
+                segments.is_none_or(|segments| segments.contains(&(block * BLOCK / SEGMENT)))
+            });
             let mut found = Vec::new();
             for (index, block) in blocks.into_iter().enumerate() {
                 let (low, high) = (first.max(block * BLOCK), last.min(block * BLOCK + BLOCK - 1));
@@ -102,18 +142,6 @@ impl Reader {
             }
             Ok(Scan { found, stopped_at: None })
         })
-    }
-
-    /// Finished runs by job and state.
-    pub fn totals(&self, job: Option<&str>) -> Result<Vec<Total>> {
-        let (filter, values) =
-            if job.is_some() { ("WHERE job = $1", &[Value::Text(job)][..]) } else { ("", &[][..]) };
-        let sql = format!(
-            "SELECT job, state, CAST(sum(count) AS bigint) FROM @totals {filter} GROUP BY job, state"
-        );
-        let total =
-            |row: &dyn Row| Ok(Total { job: row.name(0)?, state: row.parsed(1)?, count: row.number(2)? });
-        self.read(|snapshot| snapshot.all(&sql, values, total))
     }
 
     /// What an attempt has written from byte `from` on.

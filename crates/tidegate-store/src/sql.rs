@@ -54,6 +54,10 @@ impl dyn Row + '_ {
         Ok(self.text(index)?.map(Json::from_stored))
     }
 
+    pub(crate) fn trace(&self, index: usize) -> Result<Option<tidegate_core::Trace>> {
+        Ok(self.text(index)?.and_then(|text| text.parse().ok()))
+    }
+
     pub(crate) fn parsed<T: FromStr>(&self, index: usize) -> Result<T> {
         self.text(index)?.and_then(|text| text.parse().ok()).ok_or_else(|| unreadable(index))
     }
@@ -83,6 +87,8 @@ impl dyn Snapshot + '_ {
 
 /// Lends out connections for reading.
 pub(crate) trait Source: Send + Sync {
+    fn health(&self) -> Result<crate::Health>;
+
     fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()>;
 }
 

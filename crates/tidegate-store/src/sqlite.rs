@@ -94,7 +94,7 @@ impl Sqlite {
 fn materials(connection: &Connection, runs: &[RunId]) -> Result<Vec<Material>, StoreError> {
     let mut materials = Vec::with_capacity(runs.len());
     let mut select =
-        connection.prepare_cached("SELECT scheduled_at, input FROM live WHERE id BETWEEN ? AND ?")?;
+        connection.prepare_cached("SELECT scheduled_at, input, trace FROM live WHERE id BETWEEN ? AND ?")?;
     for (first, last, _) in stretches(runs, |run| *run, |_, _| true) {
         let mut rows = select.query((first, last))?;
         while let Some(row) = rows.next()? {
@@ -153,6 +153,15 @@ impl Store for Sqlite {
         let deleted =
             self.connection.execute("DELETE FROM events WHERE id < ? AND at <= ?", (bound, before.0))?;
         Ok(deleted == events::EVENTS_AT_ONCE)
+    }
+
+    fn fold(&mut self, now: Time) -> Result<(), StoreError> {
+        if !self.connection.prepare_cached("SELECT 1 FROM tallies")?.exists([])? {
+            return Ok(());
+        }
+        self.transact(|connection| {
+            Ok(sweep::fold(connection, &crate::tally::Folded::read(connection)?, now)?)
+        })
     }
 
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError> {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod connections;
+mod insight;
 mod operating;
 mod problem;
 mod runs;
@@ -11,6 +12,10 @@ mod work;
 
 pub use admin::{Applied, Apply, Created, NewToken, StoredDefinitions, TokenInfo, Tokens};
 pub use connections::{ConnectionView, PoolView, SourceHealth, SourceState, SourceView};
+pub use insight::{
+    Backlog, Backlogs, Band, By, ConsoleLink, Diagnosis, EventPage, EventPageQuery, Finding, Report,
+    ReportQuery, ReportRow, Severity, StepView, Timeline, TimelineRow, Usage, UsageReading, WorkerView,
+};
 pub use operating::{Attach, EventQuery, Keys, NewLimit, Policies, PolicyView, Stop, Stopped};
 pub use problem::Problem;
 pub use runs::{

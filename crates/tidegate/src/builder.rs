@@ -19,6 +19,7 @@ use crate::engine::{Engine, Opening, Published, Restarter};
 use crate::execute::{Callbacks, Clients, Executor, Handler, Tools, erase};
 use crate::guard::Desk;
 use crate::inbox::{Inbox, Input};
+use crate::traces::{Collector, Tracer};
 use crate::{
     Adapter, Attempt, Endpoint, Error, Failure, Handle, Node, blocking, keeper, random_bytes, spawn,
 };
@@ -38,6 +39,7 @@ pub struct Builder {
     definitions: Option<Sources>,
     handlers: HashMap<Name, Handler>,
     adapters: Adapters,
+    collector: Option<Collector>,
     capacity: Capacity,
     restarter: Option<Restarter>,
 }
@@ -67,6 +69,7 @@ impl Builder {
             definitions: None,
             handlers: HashMap::new(),
             adapters: Adapters::new(),
+            collector: None,
             restarter: None,
             capacity,
         }
@@ -173,6 +176,12 @@ impl Builder {
         self
     }
 
+    /// Sends spans for the runs that are submitted with a `traceparent`.
+    pub fn export_traces(mut self, collector: Collector) -> Self {
+        self.collector = Some(collector);
+        self
+    }
+
     /// Submits no schedule's ticks.
     pub fn without_schedules(mut self) -> Self {
         self.capacity.runs_schedules = false;
@@ -206,7 +215,9 @@ impl Builder {
     }
 
     fn open(self, definitions: Option<Definitions>) -> Result<Node, Error> {
-        let Self { data, store, callbacks, paused, handlers, adapters, capacity, restarter, .. } = self;
+        let Self {
+            data, store, callbacks, paused, handlers, adapters, collector, capacity, restarter, ..
+        } = self;
         definitions.iter().try_for_each(|definitions| check_handlers(&capacity.handlers, definitions))?;
         let (node, folder) = (capacity.node, DataFolder::open(&data, capacity.node)?);
         let (store, reader, database): (Box<dyn Store>, _, _) = match store {
@@ -224,7 +235,10 @@ impl Builder {
         let to_engine = inbox.clone();
         let (desk, connections) =
             (Desk::new(move || to_engine.send(Input::Confer)), Connections::new(adapters, inbox.clone()));
-        let published = Arc::new(Published::new(presence, desk, connections, store.identity().into()));
+        let tracer =
+            collector.map(|collector| Tracer::new(collector, capacity.name.to_string())).unwrap_or_default();
+        let published =
+            Arc::new(Published::new(presence, desk, connections, tracer, store.identity().into()));
         let closer = Closer(inbox.clone());
         let mut heart = database
             .clone()

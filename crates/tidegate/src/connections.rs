@@ -189,6 +189,10 @@ impl NodePool {
         Room { attempts, kept, failure: stats.last_failure, is_untried }
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.pool.stats().in_use >= self.max()
+    }
+
     pub(crate) fn max(&self) -> usize {
         self.pool.settings().max
     }

@@ -104,6 +104,7 @@ impl Executor {
                 job,
                 key,
                 material,
+                span: None,
                 stop,
                 since: self.turn_began,
             }
@@ -170,6 +171,7 @@ pub(crate) struct Task {
     job: Arc<Job>,
     key: Key,
     material: Material,
+    span: Option<Box<crate::traces::Open>>,
     callback_url: Option<String>,
     stop: Signal,
     since: Duration,
@@ -187,6 +189,10 @@ impl Task {
             callback_url: self.callback_url.as_deref().unwrap_or_default(),
             steps: "{}",
         }
+    }
+
+    fn traceparent(&self) -> Option<String> {
+        self.span.as_ref().map(|span| span.trace.to_string())
     }
 
     /// The same for each attempt of the run, and for no other run anywhere.
@@ -284,8 +290,9 @@ impl Drop for Reporter {
     }
 }
 
-async fn run(task: Task, mut reporter: Reporter) {
+async fn run(mut task: Task, mut reporter: Reporter) {
     let tools = &*reporter.tools;
+    task.span = tools.published.tracer.begin(&task.job.name, task.token, &task.material);
     let work = async {
         match &task.job.work {
             // The node was frozen or cut off after its commit, and the run may be another's by now.
@@ -308,6 +315,11 @@ async fn run(task: Task, mut reporter: Reporter) {
     });
     let (Token { run, attempt, .. }, job) = (task.token, task.job.name.as_str());
     tracing::debug!(target: "tidegate::run", job, run = run.0, attempt, verdict = ?report.verdict, "an attempt ended");
+    if let Some(span) = &task.span {
+        // The message may quote the input, which a collector has no need of.
+        let error = (report.verdict != Verdict::Succeeded).then(|| format!("{:?}", report.verdict));
+        tools.published.tracer.end(span, "run", job, task.token, error.as_deref());
+    }
     let is_handed_over = report.verdict == Verdict::Succeeded && task.job.terms.is_async;
     reporter.send(if is_handed_over { task.report(Verdict::Awaiting) } else { report });
 }

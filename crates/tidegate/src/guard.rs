@@ -83,7 +83,7 @@ impl Guard {
         let (desk, path, now) = (&self.0.desk, self.0.path, Reading::now());
         desk.with(|inner| match inner.guard.enter(path, inner.clock.at(now)) {
             Entry::Admitted(pass) => Arrival::Answered(Ok(self.permit(pass, inner.guard.timeout(path)))),
-            Entry::Refused(refused) => Arrival::Answered(Err(refused)),
+            Entry::Refused(refused) => Arrival::Answered(Err(inner.count(&self.0.route, refused))),
             Entry::Waiting(waiter, _) => Arrival::Queued(Place { guard: self.clone(), waiter: Some(waiter) }),
         })
     }
@@ -107,7 +107,7 @@ impl Place {
                         Entry::Admitted(pass) => {
                             Ok(Ok(guard.permit(pass, inner.guard.timeout(guard.0.path))))
                         }
-                        Entry::Refused(refused) => Ok(Err(refused)),
+                        Entry::Refused(refused) => Ok(Err(inner.count(&guard.0.route, refused))),
                         Entry::Waiting(_, at) => {
                             inner.wakers.insert(waiter, context.waker().clone());
                             Err(at.since(now))

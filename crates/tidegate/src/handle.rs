@@ -3,17 +3,21 @@
 mod actions;
 mod callbacks;
 mod definitions;
+mod doctor;
 mod events;
+mod insight;
 mod listing;
 mod logs;
 mod nodes;
 mod policies;
+mod reports;
 mod routes;
 mod runs;
 mod scheduling;
 mod sources;
 mod status;
 mod switches;
+mod timeline;
 mod tokens;
 mod work;
 

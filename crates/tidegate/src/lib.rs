@@ -28,6 +28,7 @@
 //! | `cluster`, `client` | Heartbeats among nodes on PostgreSQL, and submitting without being one |
 //! | `execute`, `secret` | Running attempts of each kind of job |
 //! | `connections`, `sources` | The node's pools, and reading queues, topics, directories and queries |
+//! | `measures`, `traces`, `doctor` | Counters and readings, spans, and what is wrong with a setup |
 //! | [`keeper`] | The small process that ends a command's process tree |
 
 pub mod api;
@@ -36,6 +37,7 @@ mod client;
 mod cluster;
 mod connections;
 mod data;
+mod doctor;
 mod engine;
 mod error;
 mod events;
@@ -44,9 +46,11 @@ pub mod guard;
 mod handle;
 mod inbox;
 pub mod keeper;
+mod measures;
 mod node;
 mod secret;
 mod sources;
+mod traces;
 mod views;
 
 pub use builder::Builder;
@@ -55,17 +59,19 @@ pub use connections::Pooled;
 pub use error::Error;
 pub use execute::{Attempt, Failure};
 pub use handle::{EventReader, Handle, LogReader, MAX_BATCH, Routing, token_hash};
+pub use measures::{Counters, Histogram};
 pub use node::Node;
 pub use secrecy::ExposeSecret;
 pub use tidegate_connect::Endpoint;
 pub use tidegate_core::{
     Action, Blocked, Cause, Counts, Credential, Event, Outcome, Reason, ReasonCode, Refusal, Role, RunId,
-    RunState, Submission, Versioned,
+    RunState, Submission, Trace, Versioned,
 };
 pub use tidegate_defs as defs;
 pub use tidegate_defs::{Json, Name, Sources, Target, Time};
 pub use tidegate_pool::Adapter;
 pub use tidegate_store::StoreError;
+pub use traces::Collector;
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work)

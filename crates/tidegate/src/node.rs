@@ -33,6 +33,7 @@ impl Node {
         let readers = TaskTracker::new();
         readers.spawn(sources::supervise(handle.clone(), handle.published().reading.subscribe()));
         readers.close();
+        tokio::spawn(stopped.clone().run_until_cancelled_owned(handle.clone().watch_for_faults()));
         Self { handle, stopped, readers }
     }
 
@@ -54,7 +55,9 @@ impl Node {
     /// Drains, and closes the store.
     pub async fn shutdown(self) {
         self.drain().await;
-        let _ = tokio::time::timeout(TIME_TO_CLOSE, self.handle.published().connections.close()).await;
+        let published = self.handle.published();
+        let goodbyes = futures_util::future::join(published.connections.close(), published.tracer.flush());
+        let _ = tokio::time::timeout(TIME_TO_CLOSE, goodbyes).await;
         let stopped = self.stopped.clone();
         drop(self);
         stopped.cancelled().await;

@@ -2,11 +2,11 @@
 
 use hashbrown::HashMap;
 use tidegate_core::{GateUse, Origin, Refusal, ScheduleUse, State, Traffic};
-use tidegate_defs::{Name, Target};
+use tidegate_defs::{Name, Steps, Target};
 
 use crate::api::{
     AssignmentView, BoundNode, CalendarView, ConnectionView, ExclusionView, GateView, JobView, Limit,
-    RouteView, ScheduleView, SourceHealth, SourceState, SourceView,
+    RouteView, ScheduleView, SourceHealth, SourceState, SourceView, StepView,
 };
 use crate::cluster::Presence;
 
@@ -19,6 +19,15 @@ pub(crate) struct Views<'a> {
 
 fn names(names: &[Name]) -> Vec<String> {
     names.iter().map(ToString::to_string).collect()
+}
+
+fn step_views(steps: &Steps) -> Vec<StepView> {
+    let views = steps.list.iter().map(|step| StepView {
+        name: step.name.to_string(),
+        job: step.job.to_string(),
+        after: step.after.iter().map(|at| steps.list[*at].name.to_string()).collect(),
+    });
+    views.collect()
 }
 
 impl<'a> Views<'a> {
@@ -110,6 +119,8 @@ impl<'a> Views<'a> {
             gates: job.map(|job| names(&job.terms.gates)).unwrap_or_default(),
             tags: job.map(|job| names(&job.tags)).unwrap_or_default(),
             schedules: self.schedules(name, None),
+            connection: job.and_then(|job| job.terms.connection.clone()).map(Into::into),
+            steps: job.and_then(|job| job.steps()).map(step_views).unwrap_or_default(),
         })
     }
 

@@ -7,8 +7,9 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::Value;
 use tidegate::Target;
-use tidegate::api::{Attach, Keys, NewLimit, Policies, PolicyView, Span};
+use tidegate::api::{Attach, NewLimit, Policies, PolicyView, Span};
 use tidegate::defs::parse_duration;
+use tidegate_server::pairs::{nested, pairs, read_pair};
 
 use super::Options;
 use super::status::show_limits;
@@ -111,44 +112,6 @@ impl Limit {
         };
         options.report(&client.call(request).await?, show_limits)
     }
-}
-
-/// A value is read as in the definitions, but text needs no quotes.
-pub(super) fn read_pair(text: &str) -> Result<(String, Value), String> {
-    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, like concurrency=5")?;
-    let value = match value.trim() {
-        "" => Value::Null,
-        list if ["except", "blackout", "at"].contains(&key.trim()) && !list.starts_with(['[', '"', '\'']) => {
-            list.split(',').map(str::trim).collect()
-        }
-        value => tidegate::defs::Policy::read_value(value).unwrap_or_else(|| value.into()),
-    };
-    Ok((key.trim().to_lowercase().replace('-', "_"), value))
-}
-
-/// `breaker.samples` is a key of the table `breaker`.
-pub(super) fn nested(pairs: Vec<(String, Value)>) -> Keys {
-    let mut keys = Keys::new();
-    for (key, value) in pairs {
-        match key.split_once('.') {
-            Some((outer, inner)) => {
-                let table = keys.entry(outer).or_insert(Value::Null);
-                *table =
-                    table.as_object().cloned().into_iter().flatten().chain([(inner.into(), value)]).collect();
-            }
-            None => drop(keys.insert(key, value)),
-        }
-    }
-    keys
-}
-
-fn pairs(prefix: &str, keys: &Keys) -> Vec<String> {
-    let each = |(key, value): (&String, &Value)| match value {
-        Value::Object(inner) => pairs(&format!("{prefix}{key}."), inner),
-        Value::String(text) => vec![format!("{prefix}{key}={text}")],
-        other => vec![format!("{prefix}{key}={other}")],
-    };
-    keys.iter().flat_map(each).collect()
 }
 
 fn show(PolicyView { name, keys, attached }: &PolicyView) -> Result<()> {

@@ -5,9 +5,9 @@ use clap::Subcommand;
 use reqwest::Method;
 use tidegate::Json;
 use tidegate::api::{JobView, NewSchedule, ScheduleView};
+use tidegate_server::pairs::{nested, read_pair};
 
 use super::Options;
-use super::policy::{nested, read_pair};
 use crate::output::{local, or_blank, say, table};
 
 #[derive(Subcommand)]

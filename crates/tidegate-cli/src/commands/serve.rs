@@ -2,7 +2,9 @@
 
 mod logging;
 mod routes;
+mod traces;
 
+use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -113,9 +115,15 @@ impl Serve {
             };
         data.set_url(&url)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let router = tidegate_server::router(node.handle(), &token);
+        let (api, is_local) =
+            (tidegate_server::Api::new(node.handle(), &token), listener.local_addr()?.ip().is_loopback());
+        let router = api.router();
         let server = tokio::spawn(tidegate_server::serve(listener, router, async { drop(stopped.await) }));
         tracing::info!(target: "tidegate::node", "Tidegate is ready at {url}");
+        // A service's or a container's output is kept, and read by people who aren't admins.
+        if std::io::stdout().is_terminal() || (is_local && variable("JOURNAL_STREAM").is_none()) {
+            let _ = crate::output::say(format_args!("Open the console: {url}{}", api.console_link()));
+        }
         if self.file.is_none() && node.definitions().await.version == 0 {
             tracing::warn!(target: "tidegate::node", "no job is defined; give `serve` a file, or run `tidegate apply FILE`");
         }
@@ -143,6 +151,9 @@ impl Serve {
         }
         if self.no_schedules {
             builder = builder.without_schedules();
+        }
+        if let Some(collector) = traces::collector()? {
+            builder = builder.export_traces(collector);
         }
         if self.paused {
             builder = builder.paused();

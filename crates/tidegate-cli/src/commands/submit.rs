@@ -46,7 +46,17 @@ impl Submit {
         let Self { job, input, file, key, at, priority, idempotency_key, wait } = self;
         let input = input.map(|text| Json::parse(&text)).transpose();
         let input = input.context("the input must be JSON, like '{\"id\": 7}'")?.unwrap_or_default();
-        let submission = Submission { job, input, key, priority, at, idempotency_key };
+        let submission = Submission {
+            traceparent: crate::client::variable("TRACEPARENT")
+                .and_then(|text| text.parse().ok())
+                .map(Box::new),
+            job,
+            input,
+            key,
+            priority,
+            at,
+            idempotency_key,
+        };
         if let Some(file) = file {
             return bulk::submit(&file, &submission, wait, options).await;
         }

@@ -15,6 +15,7 @@ fn roles_for(method: &str, path: &str) -> &'static str {
         }
         (_, "/openapi.json") => "viewer submitter worker operator admin",
         (_, "/v1/work") => "worker admin",
+        (_, "/v1/console-links") => "viewer operator admin",
         _ if path.starts_with("/v1/tokens")
             || ["/v1/definitions", "/v1/domains", "/v1/backup"].contains(&path) =>
         {

@@ -113,7 +113,7 @@ impl Server {
             .for_each(|file| _ = fs::remove_file(self.path(file)));
         let log = File::options().create(true).append(true).open(self.path("server.log")).unwrap();
         let mut command = self.program(BINARY);
-        command.arg("serve").args(&self.arguments);
+        command.arg("serve").args(&self.arguments).stdout(File::create(self.path("server.out")).unwrap());
         let mut process = Process(command.envs(self.env.clone()).stderr(log).spawn().unwrap());
         self.url = until("the server to listen", || {
             assert!(process.0.try_wait().unwrap().is_none(), "the server ended: {}", self.read("server.log"));

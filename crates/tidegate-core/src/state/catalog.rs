@@ -70,6 +70,8 @@ pub(crate) struct GateEntry {
     pub(crate) limits: Limits,
     /// Attempts in flight, and those lingering.
     pub(crate) in_use: u32,
+    /// The most that `in_use` has been since this node last read it.
+    pub(crate) peak: u32,
     pub(crate) lingering: u32,
     pub(crate) waiting: u32,
     pub(crate) pause: Option<Pause>,
@@ -234,6 +236,7 @@ impl Catalog {
                 target: target.clone(),
                 limits: Limits::default(),
                 in_use: 0,
+                peak: 0,
                 lingering: 0,
                 waiting: 0,
                 pause: None,

@@ -332,6 +332,7 @@ impl State {
         for &id in &gates {
             let gate = &mut self.catalog[id];
             gate.in_use += 1;
+            gate.peak = gate.peak.max(gate.in_use);
             gate.lingering += u32::from(lingers);
             if counts_keys(&gate.limits) {
                 self.change_key_use(id, key, |used| used.in_use += 1);

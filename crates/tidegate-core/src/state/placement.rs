@@ -200,6 +200,11 @@ impl State {
         free.map(|(at, _)| Some(at)).ok_or(Block::AssignmentFull(self.matching_id(ticket)))
     }
 
+    /// For the runs of users that no assignment names.
+    pub(crate) fn usual_matching(&self, job: JobId) -> &Matching {
+        &self.placement.matchings[self.catalog.streams[self.catalog[job].stream.0 as usize].matching]
+    }
+
     /// Whether the node would take the run if it were idle.
     pub(crate) fn is_open_to(&self, node: &Abilities, ticket: &Packed) -> bool {
         let has_slots = |at: &usize| node.slots[*at].is_some_and(|slots| slots > 0);

@@ -99,6 +99,7 @@ impl Turn<'_> {
     pub(super) fn finish_unstarted(&mut self, run: RunId, state: RunState) {
         let ticket = self.state.tickets.get(run).expect("only a run with a ticket is finished");
         let (job, attempts) = (self.state.catalog[ticket.job].name.clone(), ticket.attempts);
-        self.decide(Fact::Finished { run, job, state, attempts, blocks: false, ending: None });
+        let spent = self.state.spent(ticket, None);
+        self.decide(Fact::Finished { run, job, state, attempts, blocks: false, spent, ending: None });
     }
 }

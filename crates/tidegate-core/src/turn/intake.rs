@@ -51,6 +51,11 @@ impl Arrival {
         }
     }
 
+    pub fn traced(mut self, trace: Option<crate::Trace>) -> Self {
+        self.run.submission.traceparent = trace.map(Box::new);
+        self
+    }
+
     pub fn failing(self, cause: String) -> Self {
         Self { fault: Some(cause), ..self }
     }

@@ -184,6 +184,7 @@ impl Turn<'_> {
             state,
             attempts: ticket.attempts + 1,
             blocks,
+            spent: self.state.spent(ticket, Some(&ending.grant)),
             ending: Some(ending),
         });
     }

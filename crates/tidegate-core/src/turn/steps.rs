@@ -44,6 +44,7 @@ impl Turn<'_> {
         let mut graph = Graph {
             input: opening.input.as_str().into(),
             scheduled_at: opening.scheduled_at,
+            trace: opening.trace,
             released: None,
             steps: Vec::new(),
         };
@@ -201,7 +202,8 @@ impl Turn<'_> {
                 ));
             }
             let submission = Submission { job: step.job.clone(), input, ..Submission::default() };
-            let submission = submission.idempotency_key(step_key(parent, attempt, &step.name));
+            let submission =
+                submission.traceparent(graph.trace).idempotency_key(step_key(parent, attempt, &step.name));
             submission.prepare(&state.definitions).map_err(|refusal| refusal.to_string())
         });
         match prepared {

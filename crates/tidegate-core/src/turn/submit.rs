@@ -8,7 +8,7 @@ use tidegate_defs::{Json, JsonError, Key, MAX_KEY_BYTES, MAX_PRIORITY, Name, Pla
 
 use super::Turn;
 use crate::ids::{GateId, JobId};
-use crate::{Fact, Payload, Progress, Refusal, RunId, Ticket, Versioned};
+use crate::{Fact, Payload, Progress, Refusal, RunId, Ticket, Trace, Versioned};
 
 /// How long an idempotency key outlasts its run.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
@@ -38,6 +38,10 @@ pub struct Submission {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub idempotency_key: Option<Name>,
+    /// The trace that the work is part of. By default, the request's header of this name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+    pub traceparent: Option<Box<Trace>>,
 }
 
 impl Submission {
@@ -63,6 +67,10 @@ impl Submission {
 
     pub fn idempotency_key(self, key: impl Into<Name>) -> Self {
         Self { idempotency_key: Some(key.into()), ..self }
+    }
+
+    pub fn traceparent(self, trace: Option<Trace>) -> Self {
+        Self { traceparent: trace.map(Box::new), ..self }
     }
 
     /// Checks the submission against its job. Callers do this before the turn, to keep turns short.
@@ -282,13 +290,13 @@ impl Turn<'_> {
             expires_at: expires.map_or(Time::NEVER, |expires| scheduled_at + expires),
             progress: Progress { not_before, ..Progress::default() },
         };
-        let Submission { input, idempotency_key, .. } = submission;
+        let Submission { input, idempotency_key, traceparent, .. } = submission;
         self.state.head.last_run = run.0;
         if !self.state.catalog.watched.is_empty() {
             let job = self.state.catalog.intern_job(&ticket.job);
             self.state.note_arrival(job);
         }
-        let payload = Payload { input, scheduled_at, idempotency_key };
+        let payload = Payload { input, scheduled_at, idempotency_key, trace: traceparent };
         self.decide(Fact::Submitted { run, ticket, payload });
     }
 }

@@ -86,6 +86,9 @@ pub(super) fn prepare_request<B>(
             .get(UPGRADE)
             .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut *request));
+    if request.uri().path().starts_with(crate::console::ROOT) {
+        crate::console::remove_cookies(request.headers_mut());
+    }
     let authority = request.uri().authority().and_then(|authority| authority.as_str().parse().ok());
     *request.uri_mut() = target(request.uri(), entry)?.into();
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use tidegate::api::{Batch, Changed, Ids, Run, RunPage, RunQuery, Selection, Span, Why};
@@ -37,8 +37,10 @@ pub(super) fn routes() -> Routes {
 ))]
 async fn submit(
     caller: Caller<Submit>,
-    Body(submission): Body<Submission>,
+    headers: HeaderMap,
+    Body(mut submission): Body<Submission>,
 ) -> Result<(StatusCode, Json<Run>), Refused> {
+    join_trace(&headers, std::slice::from_mut(&mut submission));
     caller.check_job(Some(&submission.job))?;
     let (run, is_new) = caller.submit_and_show(submission).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(run)))
@@ -51,14 +53,25 @@ async fn submit(
 ))]
 async fn submit_batch(
     caller: Caller<Submit>,
-    Body(batch): Body<Batch>,
+    headers: HeaderMap,
+    Body(mut batch): Body<Batch>,
 ) -> Result<(StatusCode, Json<Ids>), Refused> {
+    join_trace(&headers, &mut batch.runs);
     batch.runs.iter().try_for_each(|run| caller.check_job(Some(&run.job)))?;
     if batch.dry_run {
         caller.check_batch(batch.runs).await?;
         return Ok((StatusCode::OK, Json(Ids { ids: Vec::new() })));
     }
     Ok((StatusCode::CREATED, Json(Ids { ids: caller.submit_batch(batch.runs).await? })))
+}
+
+/// A malformed header is ignored, as W3C Trace Context requires.
+fn join_trace(headers: &HeaderMap, runs: &mut [Submission]) {
+    if let Some(trace) = headers.get("traceparent").and_then(|value| value.to_str().ok()?.parse().ok()) {
+        for run in runs {
+            run.traceparent.get_or_insert_with(|| Box::new(trace));
+        }
+    }
 }
 
 /// List runs, newest first

@@ -74,6 +74,7 @@ impl World {
             wall.minus(Duration::from_secs(1)),
         ];
         Submission {
+            traceparent: None,
             job: format!("j{}", dice.below(JOBS)).into(),
             input: Json::parse(&format!("{{\"cost\":{cost}}}")).expect("valid JSON"),
             key: dice.maybe(80, &["a", "b", "c", "d"]).map(Into::into),

@@ -3,10 +3,14 @@
 use tidegate_core::Submission;
 use tidegate_defs::{Json, MAX_JSON_BYTES, MAX_PRIORITY, Time};
 
+use tokio_postgres::types::Type;
+
 use super::lock;
 use super::session::{Params, Session};
 use crate::batch::{BLOCK, BLOCKS_PER_SWEEP};
+use crate::key_filter::SEGMENT;
 use crate::sql::{Result, Row, Snapshot};
+use crate::tally::{Folded, MERGE};
 use crate::{Mail, Sweep, events};
 
 const MAIL_AT_ONCE: usize = 5000;
@@ -48,6 +52,7 @@ fn read_mail(row: &dyn Row) -> Result<Mail> {
         priority: priority.and_then(|priority| priority.try_into().ok()),
         at: row.time(4)?,
         idempotency_key: row.text(5)?.map(Into::into),
+        traceparent: None,
     };
     Ok(Mail { id: row.number(0)?, submission, user: row.name(6)?, fault })
 }
@@ -94,6 +99,16 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         "UPDATE tidegate.blocks SET oldest = coalesce((SELECT min({kept_from}) {in_block} AND NOT {blocks_line}), {}) WHERE {these}",
         i64::MAX
     );
+    let is_empty = |table| {
+        format!(
+            "NOT EXISTS (SELECT FROM tidegate.{table} WHERE domain = $1 AND id BETWEEN segment * {SEGMENT} AND segment * {SEGMENT} + {SEGMENT} - 1 OFFSET 0)"
+        )
+    };
+    let unfilter = format!(
+        "DELETE FROM tidegate.key_filters WHERE domain = $1 AND segment = ANY (ARRAY(SELECT unnest($2) * {BLOCK} / {SEGMENT})) AND {} AND {}",
+        is_empty("history"),
+        is_empty("live")
+    );
     // Under the lock, or a run could go just as another node replays it.
     lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
     let params = || Params::new(session.domain).integers(&blocks, |block| *block);
@@ -101,9 +116,57 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         (&delete, params()),
         (&forget, params()),
         (&postpone, params()),
+        (&unfilter, params()),
         ("COMMIT", Params::default()),
     ])?;
     Ok(blocks.len() == BLOCKS_PER_SWEEP)
+}
+
+pub(super) fn fold(session: &Session, now: Time) -> Result<()> {
+    if (session as &dyn Snapshot)
+        .all("SELECT turn FROM @tallies ORDER BY turn DESC LIMIT 1", &[], |_| Ok(()))?
+        .is_empty()
+    {
+        return Ok(());
+    }
+    let domain = || Params::new(session.domain);
+    lock::take(session, "SELECT tidegate.lock($1)", &domain())?;
+    let Folded { totals, rollups, filters } = &Folded::read(session)?;
+    let spans =
+        domain().integers(rollups.keys(), |(grain, ..)| *grain).integers(rollups.keys(), |(_, at, _)| at.0);
+    let sums =
+        (0..7).fold(spans, |params, column| params.integers(rollups.values(), |sum| sum.columns()[column]));
+    let groups = rollups.keys().map(|(.., group)| group);
+    let sums = (sums
+        .texts(groups.clone(), |group| group.job.as_str())
+        .texts(groups.clone(), |group| group.user.as_str()))
+    .texts(groups.clone(), |group| group.assignment.as_str())
+    .texts(groups, |group| <&str>::from(group.state));
+    let merge = format!(
+        "INSERT INTO tidegate.rollups SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+        ON CONFLICT (domain, grain, at, job, submitter, assignment, state) DO UPDATE SET {}",
+        MERGE.replace("MOST", "greatest")
+    );
+    let changes = (domain()
+        .texts(totals.keys(), |(job, _)| job.as_str())
+        .texts(totals.keys(), |(_, state)| <&str>::from(state)))
+    .integers(totals.values(), |change| *change);
+    let bits: Vec<&[u8]> = filters.values().map(Vec::as_slice).collect();
+    let mut statements = vec![
+        (merge.as_str(), sums),
+        ("INSERT INTO tidegate.totals SELECT $1, * FROM unnest($2, $3, $4)", changes),
+        (
+            "INSERT INTO tidegate.key_filters SELECT $1, * FROM unnest($2, $3) ON CONFLICT (domain, segment) DO UPDATE SET bits = excluded.bits",
+            domain().integers(filters.keys(), |segment| *segment as i64).with(bits, Type::BYTEA_ARRAY),
+        ),
+        ("DELETE FROM tidegate.tallies WHERE domain = $1", domain()),
+    ];
+    let forget = "DELETE FROM tidegate.rollups WHERE domain = $1 AND grain = $2 AND at < $3";
+    statements.extend(
+        Folded::horizons(now).map(|(grain, before)| (forget, domain().integer(grain).integer(before))),
+    );
+    statements.push(("COMMIT", Params::default()));
+    session.pipeline(&statements).map(drop)
 }
 
 pub(super) fn sweep_events(session: &Session, before: Time, through: u64) -> Result<bool> {

@@ -4,18 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidegate_core::{Head, Submission};
+use tidegate_core::{Head, RunState, Submission};
 use tidegate_defs::Name;
 use tokio_postgres::types::Type;
 
 use tidegate_connect::postgres::Address;
 use tokio_postgres::config::TargetSessionAttrs;
 
-use super::session::{Params, Session};
+use super::session::{InDomain, Params, Session};
 use super::{lock, migrate, random_id};
 use crate::copy::{Sink, copy};
 use crate::sql::{Result, Snapshot, Source, Value};
-use crate::{Reader, Sqlite, StoreError};
+use crate::{Health, PostgresHealth, Reader, Sqlite, StoreError};
 
 pub struct Database {
     pub(super) address: Address,
@@ -93,7 +93,16 @@ impl Database {
     }
 
     pub fn reader(self: &Arc<Self>) -> Reader {
-        Reader(Box::new(self.clone()))
+        Reader(Box::new(Reading(self.clone(), self.domain)))
+    }
+
+    /// For every domain in the database, by name.
+    pub fn readers(self: &Arc<Self>) -> Result<Vec<(Name, Reader)>> {
+        self.reader().read(|snapshot| {
+            snapshot.all("SELECT name, id::bigint FROM tidegate.domains ORDER BY name", &[], |row| {
+                Ok((row.name(0)?, Reader(Box::new(Reading(self.clone(), row.number(1)?)))))
+            })
+        })
     }
 
     /// Leaves runs for the domain's nodes to take, all or none.
@@ -114,25 +123,22 @@ impl Database {
     }
 
     /// Every domain in the database.
-    pub fn domains(&self) -> Result<Vec<DomainRow>> {
-        let total = |state| {
-            format!(
-                "(SELECT coalesce(sum(count), 0)::bigint FROM tidegate.totals WHERE domain = d.id AND state = '{state}')"
-            )
-        };
-        let sql = format!(
-            "SELECT name, (SELECT count(*) FROM tidegate.nodes WHERE domain = d.id AND seen_at > tidegate.micros(now() - interval '10s')),
-            (SELECT count(*) FROM tidegate.live WHERE domain = d.id), {}, {} FROM tidegate.domains d ORDER BY name",
-            total("succeeded"),
-            total("failed"),
-        );
-        self.borrow("BEGIN READ ONLY", |session| {
-            (session as &dyn Snapshot).all(&sql, &[], |row| {
-                let (nodes, unfinished, succeeded, failed) =
-                    (row.number(1)?, row.number(2)?, row.number(3)?, row.number(4)?);
-                Ok(DomainRow { name: row.name(0)?, nodes, unfinished, succeeded, failed })
+    pub fn domains(self: &Arc<Self>) -> Result<Vec<DomainRow>> {
+        let sql = "SELECT (SELECT count(*) FROM @nodes WHERE seen_at > tidegate.micros(now() - interval '10s')), (SELECT count(*) FROM @live)";
+        let read = |(name, reader): (Name, Reader)| {
+            let (nodes, unfinished) = reader
+                .read(|snapshot| snapshot.all(sql, &[], |row| Ok((row.number(0)?, row.number(1)?))))?[0];
+            let totals = reader.totals(None)?;
+            let total = |state| totals.iter().filter(|each| each.state == state).map(|each| each.count).sum();
+            Ok(DomainRow {
+                name,
+                nodes,
+                unfinished,
+                succeeded: total(RunState::Succeeded),
+                failed: total(RunState::Failed),
             })
-        })
+        };
+        self.readers()?.into_iter().map(read).collect()
     }
 
     /// Fills the domain, which must be unused, from a SQLite store that no node has open.
@@ -153,10 +159,34 @@ impl Database {
     }
 }
 
-impl Source for Arc<Database> {
+struct Reading(Arc<Database>, i32);
+
+impl Source for Reading {
     fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()> {
-        self.borrow("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off", |session| {
-            work(session)
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off";
+        self.0.borrow(begin, |session| work(&InDomain(session, self.1)))
+    }
+
+    fn health(&self) -> Result<Health> {
+        // An ordinary role is shown that a standby is there, but not how it replicates.
+        let sql = "SELECT current_setting('server_version'), current_setting('fsync'), current_setting('autovacuum'),
+            (SELECT count(*) FROM pg_stat_replication), current_setting('synchronous_standby_names'),
+            (SELECT sum(numbackends)::bigint FROM pg_stat_database), current_setting('max_connections')::bigint,
+            (SELECT coalesce(extract(epoch FROM now() - min(xact_start)), 0)::bigint FROM pg_stat_activity WHERE backend_type = 'client backend')";
+        let read = |row: &dyn crate::sql::Row| {
+            Ok(Health::Postgres(PostgresHealth {
+                version: row.name(0)?.into(),
+                has_fsync: row.name(1)? == "on",
+                has_autovacuum: row.name(2)? == "on",
+                standbys: row.number(3)?,
+                is_synchronous: !row.name(4)?.is_empty(),
+                connections: row.number(5)?,
+                max_connections: row.number(6)?,
+                oldest_transaction: std::time::Duration::from_secs(row.number(7).unwrap_or(0)),
+            }))
+        };
+        self.0.borrow("BEGIN READ ONLY", |session| {
+            Ok((session as &dyn Snapshot).all(sql, &[], read)?.remove(0))
         })
     }
 }

@@ -77,6 +77,7 @@ CREATE TABLE tidegate.live (
     key text NOT NULL,
     submitter text NOT NULL,
     idempotency_key text,
+    trace text,
     input text NOT NULL,
     PRIMARY KEY (domain, id)
 ) WITH (vacuum_truncate = off);
@@ -140,8 +141,43 @@ CREATE TABLE tidegate.blocks (
 );
 CREATE INDEX ON tidegate.blocks (oldest, domain, state);
 
--- Changes to the counts, summed now and then. A row updated in every turn would grow ever slower
--- while some old snapshot keeps its versions.
+-- What each turn adds to totals, rollups and key_filters, until it is folded into them. A row
+-- updated in every turn would grow ever slower while some old snapshot keeps its versions.
+CREATE TABLE tidegate.tallies (
+    domain integer NOT NULL,
+    turn bigint NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (domain, turn)
+) WITH (toast_tuple_target = 8160, vacuum_truncate = off);
+ALTER TABLE tidegate.tallies ALTER body SET STORAGE EXTERNAL;
+
+CREATE TABLE tidegate.rollups (
+    domain integer NOT NULL,
+    grain bigint NOT NULL,
+    at bigint NOT NULL,
+    runs bigint NOT NULL,
+    tried bigint NOT NULL,
+    waited_ms bigint NOT NULL,
+    longest_wait_ms bigint NOT NULL,
+    ran_us bigint NOT NULL,
+    longest_run_us bigint NOT NULL,
+    last_at bigint NOT NULL,
+    job text COLLATE "C" NOT NULL,
+    submitter text COLLATE "C" NOT NULL,
+    assignment text COLLATE "C" NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    PRIMARY KEY (domain, grain, at, job, submitter, assignment, state)
+) WITH (fillfactor = 80);
+
+CREATE TABLE tidegate.key_filters (
+    domain integer NOT NULL,
+    segment bigint NOT NULL,
+    bits bytea NOT NULL,
+    PRIMARY KEY (domain, segment)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE tidegate.key_filters ALTER bits SET STORAGE PLAIN;
+
+-- Changes to the counts, summed now and then.
 CREATE TABLE tidegate.totals (domain integer NOT NULL, job text NOT NULL, state text NOT NULL, count bigint NOT NULL);
 
 CREATE TABLE tidegate.idempotency (
@@ -225,12 +261,13 @@ END $$;
 
 CREATE FUNCTION tidegate.add_runs(
     d integer, now bigint, first bigint, priorities bigint[], costs bigint[], positions bigint[], expiries bigint[],
-    not_befores bigint[], scheduled bigint[], jobs text[], keys text[], submitters text[], identities text[], inputs text[]
+    not_befores bigint[], scheduled bigint[], jobs text[], keys text[], submitters text[], identities text[], traces text[],
+    inputs text[]
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO tidegate.live SELECT d, generate_series(first, first + cardinality(jobs) - 1), unnest(priorities),
         unnest(costs), unnest(positions), 0, unnest(expiries), 0, unnest(not_befores), 0, now, unnest(scheduled),
-        unnest(jobs), unnest(keys), unnest(submitters), unnest(identities), unnest(inputs);
+        unnest(jobs), unnest(keys), unnest(submitters), unnest(identities), unnest(traces), unnest(inputs);
     IF cardinality(identities) > 0 THEN
         INSERT INTO tidegate.idempotency SELECT d, job, key, first + n - 1
         FROM unnest(jobs, identities) WITH ORDINALITY w (job, key, n) WHERE key IS NOT NULL
@@ -251,7 +288,7 @@ END $$;
 CREATE FUNCTION tidegate.finish_runs(
     d integer, now bigint, firsts bigint[], lasts bigint[], counts bigint[], states text[], started bigint[],
     nodes text[], workers text[], outcomes text[], messages text[], outputs text[],
-    block_states text[], numbers bigint[], filters bigint[], total_jobs text[], total_states text[], changes bigint[]
+    block_states text[], numbers bigint[], filters bigint[]
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO tidegate.history
@@ -267,7 +304,6 @@ BEGIN
     INSERT INTO tidegate.blocks AS b SELECT d, unnest(block_states), unnest(numbers), unnest(filters), now
     ON CONFLICT (domain, state, block) DO UPDATE SET jobs = b.jobs | excluded.jobs, oldest = least(b.oldest, now)
     WHERE b.jobs | excluded.jobs <> b.jobs OR now < b.oldest;
-    INSERT INTO tidegate.totals SELECT d, unnest(total_jobs), unnest(total_states), unnest(changes);
 END $$;
 
 CREATE FUNCTION tidegate.put_records(d integer, kinds text[], names text[], bodies text[]) RETURNS void LANGUAGE plpgsql AS $$
@@ -283,22 +319,25 @@ BEGIN
 END $$;
 
 CREATE FUNCTION tidegate.materials(d integer, firsts bigint[], lasts bigint[])
-RETURNS TABLE (scheduled_at bigint, input text) LANGUAGE plpgsql AS $$
+RETURNS TABLE (scheduled_at bigint, input text, trace text) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT l.scheduled_at, l.input FROM unnest(firsts, lasts) w (first, last), LATERAL (
-        SELECT l.scheduled_at, l.input FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last
+    RETURN QUERY SELECT l.scheduled_at, l.input, l.trace FROM unnest(firsts, lasts) w (first, last), LATERAL (
+        SELECT l.scheduled_at, l.input, l.trace FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last
         ORDER BY l.id OFFSET 0
     ) l;
 END $$;
 
 CREATE FUNCTION tidegate.end_turn(
     d integer, number bigint, last_run bigint, wall bigint, steady bigint, id bigint, timeline bigint, entry bytea,
-    started bytea, closed bigint[], hint text
+    started bytea, closed bigint[], hint text, tally bytea
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO tidegate.journal VALUES (d, number, last_run, wall, steady, id, timeline, entry);
     IF length(started) > 0 THEN
         INSERT INTO tidegate.starts VALUES (d, number, started);
+    END IF;
+    IF tally IS NOT NULL THEN
+        INSERT INTO tidegate.tallies VALUES (d, number, tally);
     END IF;
     IF cardinality(closed) > 0 THEN
         DELETE FROM tidegate.starts WHERE domain = d AND turn = ANY (closed);

@@ -101,18 +101,28 @@ impl Drop for Session {
 
 impl Snapshot for Session {
     fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
+        InDomain(self, self.domain).each(sql, values, visit)
+    }
+}
+
+/// A session that reads any domain's tables.
+pub(super) struct InDomain<'a>(pub(super) &'a Session, pub(super) i32);
+
+impl Snapshot for InDomain<'_> {
+    fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
+        let Self(session, domain) = self;
         let in_domain = |rest: &str| {
             let (table, rest) =
                 rest.split_at(rest.find(|each: char| !each.is_ascii_lowercase()).unwrap_or(rest.len()));
-            format!("(SELECT * FROM tidegate.{table} WHERE domain = {}) {table}{rest}", self.domain)
+            format!("(SELECT * FROM tidegate.{table} WHERE domain = {domain}) {table}{rest}")
         };
         let mut parts = sql.split('@');
         let sql: String = parts.next().map(String::from).into_iter().chain(parts.map(in_domain)).collect();
         let params = values.iter().fold(Params::default(), |params, value| params.value(*value));
-        let mut rows = std::pin::pin!(self.wait(self.client.query_typed_raw(&sql, params.typed()))?);
+        let mut rows = std::pin::pin!(session.wait(session.client.query_typed_raw(&sql, params.typed()))?);
         // Rows come in bunches, and most need no wait.
         while let Some(row) =
-            rows.try_next().now_or_never().map_or_else(|| self.wait(rows.try_next()), |row| Ok(row?))?
+            rows.try_next().now_or_never().map_or_else(|| session.wait(rows.try_next()), |row| Ok(row?))?
         {
             visit(&row)?;
         }

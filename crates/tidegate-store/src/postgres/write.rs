@@ -40,8 +40,10 @@ pub(super) fn commit(
             .with(journal::encode(batch.facts), Type::BYTEA)
             .with((!batch.started.is_empty()).then(|| starts::encode(&batch.started)), Type::BYTEA)
             .integers(batch.closed_turns, |turn| *turn as i64)
-            .with(hint.map(|node| node.0.to_string()), Type::TEXT);
-        statements.push(("SELECT tidegate.end_turn($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)", params));
+            .with(hint.map(|node| node.0.to_string()), Type::TEXT)
+            .with(batch.tally.encode(), Type::BYTEA);
+        statements
+            .push(("SELECT tidegate.end_turn($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)", params));
     }
     batch.materials(|runs| {
         let place = statements.len();
@@ -89,7 +91,7 @@ fn reopen<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
     let replayed = || Params::new(domain).integers(&batch.replayed, |(run, _)| run.0 as i64);
     statements.push((
         "INSERT INTO tidegate.live SELECT domain, id, priority, cost, w.position, attempts, w.expires_at, 0, 0, 0,
-        submitted_at, scheduled_at, job, key, submitter, idempotency_key, input
+        submitted_at, scheduled_at, job, key, submitter, idempotency_key, NULL, input
         FROM unnest($2, $3, $4) w (run, position, expires_at),
         LATERAL (SELECT * FROM tidegate.history WHERE domain = $1 AND id = w.run OFFSET 0) h",
         replayed().integers(&batch.replayed, |(_, ticket)| ticket.order.0).integers(&batch.replayed, |(_, ticket)| expiry(ticket)),
@@ -103,6 +105,7 @@ fn submit<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
     // An empty array gives a column of nulls.
     let identified =
         if runs.iter().any(|(.., payload)| payload.idempotency_key.is_some()) { runs } else { &[] };
+    let traced = if runs.iter().any(|(.., payload)| payload.trace.is_some()) { runs } else { &[] };
     let params = (Params::new(domain).integer(batch.head.now.wall.0).integer(first.0 as i64))
         .integers(runs, |(_, ticket, _)| i64::from(ticket.priority))
         .integers(runs, |(_, ticket, _)| i64::from(ticket.cost))
@@ -114,9 +117,10 @@ fn submit<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
         .texts(runs, |(_, ticket, _)| ticket.key.as_str())
         .texts(runs, |(_, ticket, _)| ticket.user.as_str())
         .texts(identified, |(.., payload)| payload.idempotency_key.as_deref())
+        .texts(traced, |(.., payload)| payload.trace.as_ref().map(ToString::to_string))
         .texts(runs, |(.., payload)| payload.input.as_str());
     statements.push((
-        "SELECT tidegate.add_runs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
+        "SELECT tidegate.add_runs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
         params,
     ));
 }
@@ -156,7 +160,7 @@ fn with_endings<'a>(
 }
 
 fn finish<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
-    if batch.totals.is_empty() {
+    if batch.blocks.is_empty() {
         return;
     }
     let alike: Vec<_> = stretches(&batch.finished, |each| each.run, Finish::is_like).collect();
@@ -168,11 +172,8 @@ fn finish<'a>(domain: i32, batch: &'a Batch, statements: &mut Statements<'a>) {
     let params = with_endings(params, alike.iter().map(|(.., finish)| finish.ending))
         .texts(batch.blocks.keys(), |(state, _)| <&str>::from(state))
         .integers(batch.blocks.keys(), |(_, number)| *number as i64)
-        .integers(batch.blocks.values(), |jobs| *jobs)
-        .texts(batch.totals.keys(), |(job, _)| *job)
-        .texts(batch.totals.keys(), |(_, state)| <&str>::from(state))
-        .integers(batch.totals.values(), |change| *change);
-    let sql = "SELECT tidegate.finish_runs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
+        .integers(batch.blocks.values(), |jobs| *jobs);
+    let sql = "SELECT tidegate.finish_runs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
     statements.push((sql, params));
     if batch.finished.iter().any(|finish| finish.blocks) {
         let blocking = Params::new(domain)

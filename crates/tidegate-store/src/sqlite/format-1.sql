@@ -34,6 +34,7 @@ CREATE TABLE live (
     scheduled_at INTEGER NOT NULL,
     submitter TEXT NOT NULL,
     idempotency_key TEXT,
+    trace TEXT,
     input TEXT NOT NULL
 );
 
@@ -101,6 +102,36 @@ CREATE TABLE totals (
     count INTEGER NOT NULL,
     PRIMARY KEY (job, state)
 ) WITHOUT ROWID;
+
+-- What each turn adds to totals, rollups and key_filters, until it is folded into them.
+CREATE TABLE tallies (
+    turn INTEGER PRIMARY KEY,
+    body BLOB NOT NULL
+);
+
+-- Sums of finished runs, for spans of `grain` seconds.
+CREATE TABLE rollups (
+    grain INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    job TEXT NOT NULL,
+    submitter TEXT NOT NULL,
+    assignment TEXT NOT NULL,
+    state TEXT NOT NULL,
+    runs INTEGER NOT NULL,
+    tried INTEGER NOT NULL,
+    waited_ms INTEGER NOT NULL,
+    longest_wait_ms INTEGER NOT NULL,
+    ran_us INTEGER NOT NULL,
+    longest_run_us INTEGER NOT NULL,
+    last_at INTEGER NOT NULL,
+    PRIMARY KEY (grain, at, job, submitter, assignment, state)
+) WITHOUT ROWID;
+
+-- A filter of the keys in each segment of 1,024 ids that has any.
+CREATE TABLE key_filters (
+    segment INTEGER PRIMARY KEY,
+    bits BLOB NOT NULL
+);
 
 CREATE TABLE idempotency (
     job TEXT NOT NULL,

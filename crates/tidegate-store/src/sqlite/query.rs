@@ -51,6 +51,10 @@ pub(super) struct Readers {
 }
 
 impl Source for Readers {
+    fn health(&self) -> Result<crate::Health> {
+        Ok(crate::Health::Sqlite { path: self.path.clone() })
+    }
+
     fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()> {
         let idle = self.idle.lock().pop();
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;

@@ -1,14 +1,57 @@
-//! Retention: deleting old history, a few blocks at a time.
+//! Work between turns: folding tallies, and deleting old history a few blocks at a time.
 
-use rusqlite::{Connection, Result, named_params};
+use rusqlite::{Connection, Result, named_params, params};
 use tidegate_defs::Time;
 
 use crate::Sweep;
 use crate::batch::{BLOCK, BLOCKS_PER_SWEEP};
+use crate::key_filter::SEGMENT;
+use crate::tally::{Folded, MERGE};
 
 const IN_BLOCK: &str =
     "history.id BETWEEN :first AND :last AND history.state = :state AND history.id NOT IN blocking";
 const KEPT_FROM: &str = "ended_at + iif(idempotency_key IS NULL, 0, :extra)";
+
+pub(super) fn fold(connection: &Connection, folded: &Folded, now: Time) -> Result<()> {
+    let sql = "INSERT OR FAIL INTO totals VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count";
+    let mut add = connection.prepare_cached(sql)?;
+    for ((job, state), change) in &folded.totals {
+        add.execute((job.as_str(), <&str>::from(state), change))?;
+    }
+    let sql = format!(
+        "INSERT OR FAIL INTO rollups VALUES ({}) ON CONFLICT DO UPDATE SET {}",
+        ["?"; 13].join(","),
+        MERGE.replace("MOST", "max")
+    );
+    let mut merge = connection.prepare_cached(&sql)?;
+    for ((grain, at, group), sum) in &folded.rollups {
+        let ([runs, tried, waited, longest_wait, ran, longest_run, last], state) =
+            (sum.columns(), <&str>::from(group.state));
+        let [job, user, assignment] = [&group.job, &group.user, &group.assignment].map(|name| name.as_str());
+        merge.execute(params![
+            grain,
+            at.0,
+            job,
+            user,
+            assignment,
+            state,
+            runs,
+            tried,
+            waited,
+            longest_wait,
+            ran,
+            longest_run,
+            last
+        ])?;
+    }
+    for filter in &folded.filters {
+        connection.prepare_cached("INSERT OR REPLACE INTO key_filters VALUES (?, ?)")?.execute(filter)?;
+    }
+    for horizon in Folded::horizons(now) {
+        connection.prepare_cached("DELETE FROM rollups WHERE grain = ? AND at < ?")?.execute(horizon)?;
+    }
+    connection.prepare_cached("DELETE FROM tallies")?.execute([]).map(drop)
+}
 
 pub(super) fn sweep(connection: &Connection, sweep: Sweep) -> Result<bool> {
     let state = <&str>::from(sweep.state);
@@ -55,6 +98,14 @@ pub(super) fn sweep(connection: &Connection, sweep: Sweep) -> Result<bool> {
         let sql = "DELETE FROM blocks WHERE state = :state AND block = :first / (:last - :first + 1)
             AND NOT EXISTS (SELECT 1 FROM history WHERE id BETWEEN :first AND :last AND state = :state)";
         connection.prepare_cached(sql)?.execute(&values[1..4])?;
+        let sql = "DELETE FROM key_filters WHERE segment = ?1 AND NOT EXISTS (SELECT 1 FROM history WHERE id BETWEEN ?2 AND ?3)
+            AND NOT EXISTS (SELECT 1 FROM live WHERE id BETWEEN ?2 AND ?3)";
+        let segment = block * BLOCK / SEGMENT;
+        connection.prepare_cached(sql)?.execute((
+            segment,
+            segment * SEGMENT,
+            segment * SEGMENT + SEGMENT - 1,
+        ))?;
     }
     Ok(due.len() == BLOCKS_PER_SWEEP)
 }

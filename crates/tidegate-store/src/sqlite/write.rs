@@ -51,7 +51,7 @@ fn discard(connection: &Connection, run: RunId, now: Time) -> Result<()> {
 fn replay(connection: &Connection, run: RunId, ticket: &Ticket) -> Result<()> {
     reopen(connection, run)?;
     let sql = "INSERT OR FAIL INTO live SELECT id, job, key, priority, cost, ?, attempts, ?, 0, 0, 0,
-        submitted_at, scheduled_at, submitter, idempotency_key, input FROM history WHERE id = ?";
+        submitted_at, scheduled_at, submitter, idempotency_key, NULL, input FROM history WHERE id = ?";
     connection.prepare_cached(sql)?.execute((ticket.order.0, expiry(ticket), run.0))?;
     connection.prepare_cached("DELETE FROM history WHERE id = ?")?.execute([run.0]).map(drop)
 }
@@ -60,8 +60,9 @@ fn submit(connection: &Connection, batch: &Batch) -> Result<()> {
     if batch.submitted.is_empty() {
         return Ok(());
     }
-    let mut insert = connection
-        .prepare_cached("INSERT OR FAIL INTO live VALUES (?, ?, ?, ?, ?, ?, 0, ?, 0, ?, 0, ?, ?, ?, ?, ?)")?;
+    let mut insert = connection.prepare_cached(
+        "INSERT OR FAIL INTO live VALUES (?, ?, ?, ?, ?, ?, 0, ?, 0, ?, 0, ?, ?, ?, ?, ?, ?)",
+    )?;
     for (run, ticket, payload) in &batch.submitted {
         insert.execute(params![
             run.0,
@@ -76,6 +77,7 @@ fn submit(connection: &Connection, batch: &Batch) -> Result<()> {
             payload.scheduled_at.0,
             ticket.user.as_str(),
             payload.idempotency_key.as_deref(),
+            payload.trace.as_ref().map(ToString::to_string),
             payload.input.as_str(),
         ])?;
         if let Some(key) = &payload.idempotency_key {
@@ -162,7 +164,12 @@ fn start(connection: &Connection, batch: &Batch) -> Result<()> {
 }
 
 fn index(connection: &Connection, batch: &Batch) -> Result<()> {
-    if batch.totals.is_empty() {
+    if let Some(tally) = batch.tally.encode() {
+        connection
+            .prepare_cached("INSERT OR FAIL INTO tallies VALUES (?, ?)")?
+            .execute((batch.head.turn, tally))?;
+    }
+    if batch.blocks.is_empty() {
         return Ok(());
     }
     let mut block = connection.prepare_cached(
@@ -173,15 +180,7 @@ fn index(connection: &Connection, batch: &Batch) -> Result<()> {
     for ((state, number), jobs) in &batch.blocks {
         block.execute((<&str>::from(state), number, jobs, batch.head.now.wall.0))?;
     }
-    batch
-        .totals
-        .iter()
-        .try_for_each(|((job, state), change)| add_to_total(connection, job, state.into(), *change))
-}
-
-fn add_to_total(connection: &Connection, job: &str, state: &str, change: i64) -> Result<()> {
-    let sql = "INSERT OR FAIL INTO totals VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count";
-    connection.prepare_cached(sql)?.execute((job, state, change)).map(drop)
+    Ok(())
 }
 
 fn records(connection: &Connection, batch: &Batch) -> Result<()> {

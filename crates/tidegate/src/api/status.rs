@@ -65,6 +65,9 @@ pub struct JobView {
     pub gates: Vec<String>,
     pub tags: Vec<String>,
     pub schedules: Vec<ScheduleView>,
+    pub connection: Option<String>,
+    /// Each comes after those that it waits for.
+    pub steps: Vec<super::StepView>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -135,4 +138,11 @@ pub struct Limit {
     /// Who set a `limit`, and when it ends.
     pub by: Option<String>,
     pub until: Option<Time>,
+}
+
+impl GateView {
+    /// The one in force.
+    pub fn concurrency(&self) -> Option<u32> {
+        self.limits.iter().find(|limit| limit.key == "concurrency")?.value.parse().ok()
+    }
 }

@@ -85,6 +85,9 @@ pub struct Assignment {
     /// For an `async` job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callback_url: Option<String>,
+    /// For a run that was submitted inside a trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
     pub input: Json,
 }
 

@@ -9,7 +9,7 @@ use tidegate_core::{Capacity, NodeId, Peer, Room, Traffic};
 use tidegate_defs::{Name, Target, Time};
 use tidegate_store::postgres::Member;
 
-use crate::api::{PoolView, SourceHealth};
+use crate::api::{Finding, PoolView, SourceHealth, WorkerView};
 
 /// Past this, a node is shown as silent and no work is left to it.
 const SILENT_AFTER: Duration = Duration::from_secs(2);
@@ -34,6 +34,11 @@ pub(crate) struct Presence {
     pub(crate) rooms: Vec<(Name, Room)>,
     pub(crate) pools: BTreeMap<Name, PoolView>,
     pub(crate) sources: BTreeMap<Name, SourceHealth>,
+    pub(crate) workers: Vec<WorkerView>,
+    /// How far its clock is ahead of the store's.
+    pub(crate) skew_ms: i64,
+    /// Secrets and programs that it lacks.
+    pub(crate) faults: Vec<Finding>,
     pub(crate) warning: Option<String>,
 }
 

@@ -1,27 +1,74 @@
-//! Work between turns that decides nothing: retention, and forgetting callers that have left.
+//! Work between turns that decides nothing: retention, sums, readings, and forgetting callers that have left.
 
 use std::time::{Duration, Instant};
 
-use tidegate_defs::Retention;
+use tidegate_core::Reading;
+use tidegate_defs::{Retention, TargetKind, Time};
 use tidegate_store::Sweep;
 
 use super::Engine;
+use crate::measures::READ_EVERY;
 
 const MOST_OFTEN: Duration = Duration::from_millis(250);
 const LEAST_OFTEN: Duration = Duration::from_secs(10);
 
+/// About five milliseconds for each reader.
+const MOST_UNFOLDED: usize = 50_000;
+
 pub(super) struct Chores {
     pub(super) next: Instant,
+    /// The weight of the tallies that this node has written since it last folded.
+    pub(super) unfolded: usize,
+    next_fold: Instant,
+    next_reading: Instant,
 }
 
 impl Default for Chores {
     fn default() -> Self {
-        Self { next: Instant::now() }
+        Self { next: Instant::now(), unfolded: 0, next_fold: Instant::now(), next_reading: Instant::now() }
     }
 }
 
 impl Engine {
+    fn take_readings(&mut self) {
+        let Some(state) = &mut self.state else { return };
+        let (now, nodes) = (self.clock.now().wall, self.published.presences());
+        let mut requests = hashbrown::HashMap::<_, (u32, u32)>::new();
+        for (target, traffic) in nodes.iter().flat_map(|node| &node.traffic) {
+            let (in_flight, queued) = requests.entry(target).or_default();
+            (*in_flight, *queued) = (*in_flight + traffic.in_flight, *queued + traffic.queued);
+        }
+        let (mut readings, mut whole) = (
+            self.published.readings.lock(),
+            Reading { waiting: state.waiting() as u32, ..Reading::default() },
+        );
+        for (target, runs) in state.take_readings() {
+            let (in_flight, queued) = requests.get(target).copied().unwrap_or_default();
+            whole.in_use += if target.kind == TargetKind::Job { runs.in_use } else { 0 };
+            readings.add(
+                Some(target),
+                now,
+                Reading { in_use: runs.in_use + in_flight, waiting: runs.waiting + queued, ..runs },
+            );
+        }
+        readings.add(None, now, whole);
+        self.published
+            .change_presence(|presence| presence.skew_ms = (Time::now().0 - self.clock.now().wall.0) / 1000);
+    }
+
     pub(super) fn do_chores(&mut self) {
+        if self.chores.next_reading <= Instant::now() {
+            self.chores.next_reading = Instant::now() + READ_EVERY;
+            self.take_readings();
+        }
+        // Sweeps come without a pause while there is much to delete.
+        let is_due = self.chores.next <= Instant::now() && self.chores.next_fold <= Instant::now();
+        if self.outage.is_none() && (is_due || self.chores.unfolded >= MOST_UNFOLDED) {
+            (self.chores.unfolded, self.chores.next_fold) = (0, Instant::now() + LEAST_OFTEN / 2);
+            if let Err(error) = self.store.fold(self.clock.now().wall) {
+                tracing::warn!(target: "tidegate::store", "can't sum up finished runs: {error}");
+            }
+        }
         let Some(state) =
             self.state.as_ref().filter(|_| self.outage.is_none() && self.chores.next <= Instant::now())
         else {

@@ -10,6 +10,7 @@ use tidegate_store::Material;
 use crate::api::Assignment;
 use crate::execute::Callbacks;
 use crate::inbox::WorkCall;
+use crate::traces::Tracer;
 
 struct Open {
     call: Box<WorkCall>,
@@ -20,6 +21,7 @@ struct Open {
 #[derive(Default)]
 pub(super) struct Polls {
     callbacks: Callbacks,
+    tracer: Tracer,
     open: HashMap<PollId, Open>,
     deadlines: BTreeSet<(Instant, PollId)>,
     /// A stop ends a wait only the first time, or a worker would spin while its attempt winds down.
@@ -27,8 +29,8 @@ pub(super) struct Polls {
 }
 
 impl Polls {
-    pub(super) fn new(callbacks: Callbacks) -> Self {
-        Self { callbacks, ..Self::default() }
+    pub(super) fn new(callbacks: Callbacks, tracer: Tracer) -> Self {
+        Self { callbacks, tracer, ..Self::default() }
     }
 
     pub(super) fn open(&mut self, mut call: Box<WorkCall>, state: &State) {
@@ -64,7 +66,9 @@ impl Polls {
         let now = Instant::now();
         let mut due: Vec<PollId> =
             self.deadlines.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| *id).collect();
-        for (Start { token, job, key, poll }, Material { input, .. }) in starts {
+        for (Start { token, job, key, poll }, material) in starts {
+            let span = self.tracer.begin(&job.name, token, &material);
+            span.iter().for_each(|span| self.tracer.end(span, "deliver", &job.name, token, None));
             let open =
                 poll.and_then(|poll| self.open.get_mut(&poll)).expect("only an open call is given work");
             due.extend(open.given.is_empty().then_some(open.call.id));
@@ -76,7 +80,8 @@ impl Polls {
                 attempt: token.attempt,
                 key: Some(key).filter(|key| !key.is_empty()),
                 callback_url: self.callbacks.url(&job, token),
-                input,
+                traceparent: span.map(|span| span.trace.to_string()),
+                input: material.input,
             });
         }
         if !stops.is_empty() {

@@ -12,10 +12,12 @@ use tidegate_defs::{Name, Source};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::SourceHealth;
+use crate::api::{SourceHealth, WorkerView};
 use crate::cluster::{Contact, Presence, Roster};
 use crate::connections::Connections;
 use crate::guard::Desk;
+use crate::measures::{Counters, Readings};
+use crate::traces::Tracer;
 
 /// An engine that has not come round for this long is stuck, and is left no work.
 const STUCK_AFTER: Duration = Duration::from_secs(2);
@@ -34,6 +36,10 @@ pub(crate) struct Published {
     /// The sources that this node is to read. `None` once it is shutting down.
     pub(crate) reading: watch::Sender<Option<Vec<Arc<Source>>>>,
     pub(crate) health: Mutex<BTreeMap<Name, SourceHealth>>,
+    pub(crate) workers: Mutex<BTreeMap<Name, WorkerView>>,
+    pub(crate) counters: Mutex<Counters>,
+    pub(crate) readings: Mutex<Readings>,
+    pub(crate) tracer: Tracer,
     /// Names the store, so that ids that are sent out differ between stores.
     pub(crate) identity: String,
     /// `None` once the node has stopped.
@@ -49,6 +55,7 @@ impl Published {
         presence: Presence,
         desk: Arc<Desk>,
         connections: Connections,
+        tracer: Tracer,
         identity: String,
     ) -> Self {
         let (contact, roster, definitions, credentials, store_is_failing, drained) = Default::default();
@@ -61,6 +68,10 @@ impl Published {
             connections,
             reading: watch::Sender::new(Some(Vec::new())),
             health: Mutex::default(),
+            workers: Mutex::default(),
+            counters: Mutex::default(),
+            readings: Mutex::default(),
+            tracer,
             identity,
             last_event: watch::Sender::new(Some(0)),
             credentials,
@@ -77,8 +88,18 @@ impl Published {
             rooms: self.connections.rooms(),
             pools: self.connections.views(&presence.capacity.name).into_iter().collect(),
             sources: self.health.lock().clone(),
+            workers: self.workers.lock().values().cloned().collect(),
             ..presence
         }
+    }
+
+    /// This node as it is, and the others that are up as of their last heartbeats.
+    pub(crate) fn presences(&self) -> Vec<Presence> {
+        let (own, roster) = (self.presence(), self.roster());
+        let others = roster.nodes.iter().filter(|seen| seen.node != own.capacity.node && seen.is_up());
+        let mut all: Vec<Presence> = others.filter_map(|seen| seen.presence.clone()).collect();
+        all.push(Presence { traffic: self.desk.traffic(Duration::MAX), ..own });
+        all
     }
 
     pub(crate) fn is_draining(&self) -> bool {

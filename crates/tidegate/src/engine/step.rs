@@ -66,6 +66,13 @@ impl Engine {
             Ok(materials) => {
                 self.end_outage();
                 self.duties.remembered = None;
+                self.chores.unfolded += batch.tally.weight();
+                self.published.counters.lock().add(
+                    &decided,
+                    &batch.tally,
+                    &state.definitions().definitions,
+                    began.elapsed(),
+                );
                 let local_starts = decided.starts.iter().filter(|start| start.poll.is_none()).count();
                 self.inbox.expect(local_starts + owed.answers.len(), began.elapsed() / 2);
                 owed.reports.iter().for_each(|report| self.executor.forget(report.token));

@@ -65,6 +65,7 @@ async fn orders(
     env.push(("TIDEGATE_RUN_ID".into(), task.token.run.to_string()));
     env.push(("TIDEGATE_ATTEMPT".into(), task.token.attempt.to_string()));
     env.extend(task.callback_url.clone().map(|url| ("TIDEGATE_CALLBACK_URL".into(), url)));
+    env.extend(task.traceparent().map(|trace| ("TRACEPARENT".into(), trace)));
     for (name, value) in &command.env {
         let value = match value {
             Text::Template(template) => fill(template)?,

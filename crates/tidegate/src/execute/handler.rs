@@ -45,6 +45,8 @@ pub struct Attempt {
     /// For an `async` job, where the remote system is to send its result. Its last part is the
     /// token for [`Handle::call_back`](crate::Handle::call_back). `Ok` then means handed over.
     pub callback_url: Option<String>,
+    /// For a run that was submitted inside a trace.
+    pub traceparent: Option<String>,
     stop: Signal,
     lent: Option<Arc<Lent>>,
 }
@@ -122,6 +124,7 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
     };
     let attempt = Attempt {
         lent,
+        traceparent: task.traceparent(),
         run: task.token.run,
         number: task.token.attempt,
         key: task.key.clone(),

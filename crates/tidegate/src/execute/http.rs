@@ -125,6 +125,9 @@ async fn build(
     let id = task.stable_id(tools);
     let mut headers = HeaderMap::new();
     headers.insert("idempotency-key", id.parse().expect("an id is plain text"));
+    if let Some(trace) = task.traceparent() {
+        headers.insert("traceparent", trace.parse().expect("it is plain text"));
+    }
     if let Some(url) = &task.callback_url {
         let url = url.parse().map_err(|_| unready("the node's public URL has a control character".into()))?;
         headers.insert("tidegate-callback-url", url);

@@ -134,6 +134,7 @@ async fn publish(
     link: &mut dyn Link,
     tools: &Tools,
 ) -> Result<Confirm, Fault> {
-    let message = publish.fill(&task.context()).map_err(super::unfit)?;
+    let mut message = publish.fill(&task.context()).map_err(super::unfit)?;
+    message.headers.splice(..0, task.traceparent().map(|trace| ("traceparent".into(), trace)));
     link.broker()?.publish(&message, &task.stable_id(tools)).await
 }

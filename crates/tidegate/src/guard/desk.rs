@@ -27,6 +27,15 @@ pub(super) struct Inner {
     pub(super) wakers: HashMap<WaiterId, Waker>,
     pub(super) definitions: Arc<Versioned>,
     posts: HashMap<PathId, Weak<Post>>,
+    /// By route.
+    refusals: HashMap<Name, u64>,
+}
+
+impl Inner {
+    pub(super) fn count(&mut self, route: &Name, refused: super::Refused) -> super::Refused {
+        *self.refusals.entry_ref(route).or_default() += 1;
+        refused
+    }
 }
 
 /// What all of the guards of one route share.
@@ -64,8 +73,8 @@ impl Clock {
 impl Desk {
     /// `nudge` must lead to a call of `confer`, and must not block.
     pub(crate) fn new(nudge: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
-        let (guard, wakers, definitions, posts) = Default::default();
-        let inner = Inner { guard, clock: Clock(None), wakers, definitions, posts };
+        let (guard, wakers, definitions, posts, refusals) = Default::default();
+        let inner = Inner { guard, clock: Clock(None), wakers, definitions, posts, refusals };
         Arc::new(Self { inner: Mutex::new(inner), is_nudged: AtomicBool::new(false), nudge: Box::new(nudge) })
     }
 
@@ -138,7 +147,12 @@ impl Desk {
         self.with(|inner| inner.guard.close(inner.clock.now()));
     }
 
+    pub(crate) fn refusals(&self) -> HashMap<Name, u64> {
+        self.inner.lock().refusals.clone()
+    }
+
     /// With the timings of gates that have answered `within` so long.
+
     pub(crate) fn traffic(&self, within: Duration) -> Vec<(Target, Traffic)> {
         self.with(|inner| {
             inner

@@ -6,10 +6,11 @@ use tokio::sync::watch;
 
 use super::{Handle, MAX_BATCH, check_count};
 use crate::Error;
-use crate::api::EventQuery;
+use crate::api::{EventPage, EventPageQuery, EventQuery};
 
 const USUAL_LAST: usize = 100;
 const PAGE: usize = 1000;
+const SEARCHED: u64 = 50_000;
 const MOST_PATTERNS: usize = 100;
 
 /// The domain's events, a few at a time, oldest first.
@@ -24,23 +25,44 @@ pub struct EventReader {
     latest: watch::Receiver<Option<u64>>,
 }
 
+fn filter(types: Option<String>, subjects: Option<String>) -> Result<EventFilter, Error> {
+    let patterns = |list: Option<String>, read: fn(&str) -> Result<String, _>| {
+        let all: Vec<&str> = list.iter().flat_map(|list| list.split(',')).collect();
+        check_count("the number of patterns", all.len(), MOST_PATTERNS)?;
+        all.into_iter()
+            .map(read)
+            .collect::<Result<_, _>>()
+            .map_err(|mistake: tidegate_defs::Mistake| Error::invalid(mistake.to_string()))
+    };
+    Ok(EventFilter {
+        types: patterns(types, EventFilter::read_type)?,
+        subjects: patterns(subjects, EventFilter::read_subject)?,
+    })
+}
+
 impl Handle {
+    /// Looks through a bounded number of events, so it is quick however rare they are.
+    pub async fn event_page(
+        &self,
+        EventPageQuery { types, subjects, limit, cursor }: EventPageQuery,
+    ) -> Result<EventPage, Error> {
+        let (filter, limit) =
+            (filter(types, subjects)?, check_count("limit", limit.unwrap_or(50), PAGE)?.max(1));
+        let before = cursor.unwrap_or(u64::MAX).min(self.read(|state, _| state.last_event()).await? + 1);
+        let after = before.saturating_sub(SEARCHED + 1);
+        let mut events =
+            self.query(move |reader| reader.events_between(&filter, after, before, limit)).await?;
+        let next = if events.len() == limit { Some(events[0].id) } else { (after > 0).then_some(after + 1) };
+        events.reverse();
+        Ok(EventPage { events, next })
+    }
+
     pub async fn events(
         &self,
         EventQuery { after, last, types, subjects, follow }: EventQuery,
     ) -> Result<EventReader, Error> {
-        let patterns = |list: Option<String>, read: fn(&str) -> Result<String, _>| {
-            let all: Vec<&str> = list.iter().flat_map(|list| list.split(',')).collect();
-            check_count("the number of patterns", all.len(), MOST_PATTERNS)?;
-            all.into_iter()
-                .map(read)
-                .collect::<Result<_, _>>()
-                .map_err(|mistake: tidegate_defs::Mistake| Error::invalid(mistake.to_string()))
-        };
-        let (types, subjects) =
-            (patterns(types, EventFilter::read_type)?, patterns(subjects, EventFilter::read_subject)?);
         let (filter, last) =
-            (EventFilter { types, subjects }, check_count("last", last.unwrap_or(USUAL_LAST), MAX_BATCH)?);
+            (filter(types, subjects)?, check_count("last", last.unwrap_or(USUAL_LAST), MAX_BATCH)?);
         let newest = self.read(|state, _| state.last_event()).await?;
         let wanted = filter.clone();
         let first = if after.is_some() {

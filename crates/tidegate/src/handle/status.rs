@@ -94,13 +94,8 @@ impl Handle {
         self.view(move |views| views.connection(&name)).await
     }
 
-    /// This node as it is, and the others that are up as of their last heartbeats.
     pub(super) fn presences(&self) -> Vec<Presence> {
-        let (own, roster) = (self.shared.published.presence(), self.shared.published.roster());
-        let others = roster.nodes.iter().filter(|seen| seen.node != own.capacity.node && seen.is_up());
-        let mut all: Vec<Presence> = others.filter_map(|seen| seen.presence.clone()).collect();
-        all.push(Presence { traffic: self.shared.published.desk.traffic(std::time::Duration::MAX), ..own });
-        all
+        self.shared.published.presences()
     }
 
     async fn view<T: Send + 'static>(

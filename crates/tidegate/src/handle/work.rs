@@ -43,6 +43,7 @@ impl Handle {
         };
         let results = results.into_iter().filter_map(report).collect();
         let worker = check_label("worker", &worker)?;
+        self.note_worker(&worker, &jobs);
         let (room, wait) =
             (max.unwrap_or(1).min(MAX_BATCH as u32), wait.unwrap_or_default().0.min(LONGEST_WAIT));
         let id = PollId(self.shared.polls_made.fetch_add(1, Ordering::Relaxed));

@@ -69,7 +69,11 @@ async fn arrival(reader: &Reader, Delivery { id, body, about }: Delivery) -> Res
         (Ok(input), Some(Err(name))) => Ok(reader
             .arrival(input, None)
             .failing(format!("the message has no field {name:?}, which is its `id`"))),
-        (Ok(input), _) => Ok(reader.arrival(input, identity)),
+        (Ok(input), _) => {
+            let trace =
+                about.get("headers").and_then(|headers| headers.get("traceparent")?.as_str()?.parse().ok());
+            Ok(reader.arrival(input, identity).traced(trace))
+        }
         (Err(unreadable), _) => {
             reader
                 .failure(&body, about, identity, format!("the message can't be read: {}", unreadable.cause))

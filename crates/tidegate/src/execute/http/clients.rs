@@ -36,6 +36,10 @@ impl Clients {
         clients
     }
 
+    pub(crate) fn for_anywhere(&self) -> Client {
+        self.anywhere.clone()
+    }
+
     pub(super) fn get(&self, reach: Reach) -> &Client {
         if reach == Reach::Anywhere { &self.anywhere } else { &self.public_only }
     }

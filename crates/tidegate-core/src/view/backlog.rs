@@ -1,0 +1,118 @@
+//! What an operator asks of a whole job: what it waits for, and who could run it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tidegate_defs::{Name, Target, TargetKind, Work};
+
+use crate::ids::JobId;
+use crate::peers::Abilities;
+use crate::state::{Packed, Status};
+use crate::{Reason, RunId, State};
+
+/// The heads of this many lanes stand for a backlog.
+const RUNS_ASKED: usize = 20;
+
+/// A gate's use, for a chart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The most since the last reading.
+    pub in_use: u32,
+    pub waiting: u32,
+    pub limit: Option<u32>,
+}
+
+impl State {
+    fn front(&self, job: JobId) -> impl Iterator<Item = RunId> {
+        let is_all_parked =
+            self.catalog[job].count(Status::Waiting) > 0 && self.first_waiting(job, None).next().is_none();
+        let parked = is_all_parked.then(|| self.queues.parked_heads()).into_iter().flatten();
+        let parked = parked.filter(move |run| self.tickets.get(*run).is_some_and(|ticket| ticket.job == job));
+        self.first_waiting(job, None).chain(parked.take(RUNS_ASKED))
+    }
+
+    /// How long the first in line has been due, if any run waits.
+    pub fn longest_wait(&self, job: &str) -> Option<Duration> {
+        let tickets = self.front(self.catalog.find_job(job)?).filter_map(|run| self.tickets.get(run));
+        tickets.map(|ticket| self.now.steady.since(ticket.order)).max()
+    }
+
+    /// One reason for each thing that holds back the runs at the front, the commonest first.
+    pub fn backlog_reasons(&self, job: &str) -> Vec<Reason> {
+        let Some(job) = self.catalog.find_job(job) else { return Vec::new() };
+        let mut found: Vec<(Reason, usize)> = Vec::new();
+        for reason in self.front(job).take(RUNS_ASKED).flat_map(|run| self.reasons(run)) {
+            match found
+                .iter_mut()
+                .find(|(known, _)| (known.code, &known.subject) == (reason.code, &reason.subject))
+            {
+                Some((_, count)) => *count += 1,
+                None => found.push((reason, 1)),
+            }
+        }
+        found.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        found.into_iter().map(|(reason, _)| reason).collect()
+    }
+
+    /// The nodes that are up and would run a job's runs in some shift. `None` for a job that needs none.
+    pub fn nodes_for(&self, job: &str) -> Option<Vec<&Name>> {
+        let id = self.catalog.find_job(job)?;
+        let work = Some(&self.catalog[id].definition.as_ref()?.work)
+            .filter(|work| !matches!(work, Work::Steps(_)))?;
+        let matching = self.usual_matching(id);
+        let is_open = |node: &&Abilities| {
+            let is_bound = matching.usable.iter().any(|at| node.slots[*at].is_some());
+            node.runs(id, work)
+                && node.has_slots_for(work)
+                && (is_bound || !node.is_named && !matching.is_exclusive)
+        };
+        Some(
+            self.host
+                .peers
+                .iter()
+                .chain([&self.host.own])
+                .filter(is_open)
+                .map(|node| &node.capacity.name)
+                .collect(),
+        )
+    }
+
+    /// By remote worker, the attempts that it holds.
+    pub fn held_by_workers(&self) -> BTreeMap<&Name, u32> {
+        let mut held = BTreeMap::new();
+        for worker in self
+            .attempts
+            .iter()
+            .filter(|(_, each)| !each.is_awaiting)
+            .filter_map(|(_, each)| each.grant.worker.as_ref())
+        {
+            *held.entry(worker).or_default() += 1;
+        }
+        held
+    }
+
+    pub fn waiting(&self) -> u64 {
+        self.catalog.jobs.iter().map(|job| job.count(Status::Waiting)).sum()
+    }
+
+    /// Of every job, gate and route.
+    pub fn take_readings(&mut self) -> impl Iterator<Item = (&Target, Reading)> {
+        self.catalog.gates.iter_mut().filter(|gate| gate.target.kind <= TargetKind::Route).map(|gate| {
+            let in_use = std::mem::replace(&mut gate.peak, gate.in_use);
+            (&gate.target, Reading { in_use, waiting: gate.waiting, limit: gate.limits.concurrency })
+        })
+    }
+
+    /// What a run that is about to finish adds to reports.
+    pub(crate) fn spent(&self, ticket: &Packed, grant: Option<&crate::Grant>) -> crate::Spent {
+        let matched =
+            || self.matching(ticket).usable.first().map(|at| self.placement.assignments[*at].name.clone());
+        crate::Spent {
+            user: self.catalog.users[ticket.user.0 as usize].clone(),
+            assignment: grant.and_then(|grant| grant.assignment.clone()).or_else(matched).unwrap_or_default(),
+            times: grant.map(|grant| {
+                (grant.started.steady.since(ticket.order), self.now.steady.since(grant.started.steady))
+            }),
+        }
+    }
+}
