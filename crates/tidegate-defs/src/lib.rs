@@ -87,3 +87,8 @@ pub use time::{Time, parse_duration, show_duration};
 pub use times::Times;
 pub use transfer::Transfer;
 pub use zone::{Moment, show_in, zone};
+
+/// A JSON Schema (draft 7) of a definitions file, for editors.
+///
+/// It checks keys and the shapes of values. What depends on other keys or definitions is left to the parser.
+pub const SCHEMA: &str = include_str!("schema.json");
