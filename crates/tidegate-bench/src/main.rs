@@ -7,10 +7,12 @@
 //! | `library`, `remote`, `footprint` | Measuring through the library, through HTTP, and at rest |
 //! | `routes`, `layer` | The proxy beside HAProxy, and the guard alone |
 //! | `pool`, `adapters`, `sources` | The pool beside deadpool, and each client beside a bare loop |
+//! | `console` | Pages over a large store, and what an open one costs |
 //! | `rig`, `client` | A node in a scratch folder, and a lean HTTP client |
 
 mod adapters;
 mod client;
+mod console;
 mod footprint;
 mod layer;
 mod library;

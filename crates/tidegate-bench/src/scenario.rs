@@ -5,7 +5,7 @@ use tidegate_lab::FileProtocol::{Ftp, Sftp};
 
 use crate::library::{self, Shape};
 use crate::routes::{self, Front};
-use crate::{adapters, footprint, layer, pool, remote, scheduling, sources};
+use crate::{adapters, console, footprint, layer, pool, remote, scheduling, sources};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -74,6 +74,10 @@ pub enum Scenario {
     Load,
     IdleMemory,
     IdleCpu,
+    /// The slowest page, list or report, with ten million runs stored
+    Pages,
+    /// The drain rate with the console's overview open, against that without
+    Watched,
     /// wrk's 64 connections to nginx, through a route with `concurrency = 64` and a breaker, on one thread
     Route,
     /// The same through HAProxy, with `maxconn 64`
@@ -122,7 +126,8 @@ impl Scenario {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::ShareMoves | Self::Ticks => "ms",
+            Self::Latency | Self::ShareMoves | Self::Ticks | Self::Pages => "ms",
+            Self::Watched => "% of the rate",
             Self::Memory | Self::MemoryKeyed => "bytes a run",
             Self::Pool | Self::PoolDeadpool => "checkouts a second",
             Self::IdleMemory | Self::UploadMemory => "MB",
@@ -160,7 +165,8 @@ impl Scenario {
             _ if self.has_bare_loop() => 30_000,
             Self::Ticks | Self::Steps => 10_000,
             Self::DrainLarge | Self::Calls => 50_000,
-            Self::Memory | Self::MemoryKeyed | Self::Load => 1_000_000,
+            Self::Memory | Self::MemoryKeyed | Self::Load | Self::Watched => 1_000_000,
+            Self::Pages => 10_000_000,
             _ => 200_000,
         };
         (f64::from(usual) * scale).ceil() as u64
@@ -235,6 +241,8 @@ impl Scenario {
             Self::ShareMoves => layer::share_moves().await,
             Self::Layer => layer::layer(runs * 25).await,
             Self::Load => footprint::load(runs).await,
+            Self::Pages => console::pages(runs).await,
+            Self::Watched => console::watched(runs).await,
             Self::IdleMemory => footprint::idle(scale).await.map(|(megabytes, _)| megabytes),
             Self::IdleCpu => footprint::idle(scale).await.map(|(_, percent)| percent),
         }

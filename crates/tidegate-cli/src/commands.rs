@@ -5,6 +5,7 @@ mod backup;
 mod definitions;
 mod doctor;
 mod events;
+mod import;
 mod next;
 mod policy;
 mod report;
@@ -163,11 +164,19 @@ enum Command {
     /// Look for faults in the store, the nodes and the definitions
     #[command(after_help = "Example:\n  tidegate doctor")]
     Doctor,
+    /// Print definitions made from a crontab, or another product's settings
+    #[command(after_help = "Example:\n  tidegate import --zone Europe/Berlin mine.crontab > tidegate.toml")]
+    Import(import::Import),
     /// Print a link that signs in to the web console once
     #[command(after_help = "Example:\n  tidegate console")]
     Console,
+    /// Print a JSON Schema of the definitions, for editors
+    #[command(after_help = "Example:\n  tidegate schema > tidegate.schema.json")]
+    Schema,
     /// Print a script that completes commands in a shell
-    #[command(after_help = "Example:\n  source <(tidegate completions bash)")]
+    #[command(
+        after_help = "Example:\n  tidegate completions fish > ~/.config/fish/completions/tidegate.fish"
+    )]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -218,6 +227,8 @@ impl Command {
                 let link: ConsoleLink = client.post(&["console-links"], &()).await?;
                 options.report(&link, |link| output::say(client.address_of(&link.path)?))
             }
+            Self::Import(import) => import.run(options),
+            Self::Schema => output::say(tidegate::defs::SCHEMA.trim_end()),
             Self::Doctor => doctor::run(options).await,
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it writes to memory.

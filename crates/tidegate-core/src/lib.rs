@@ -66,6 +66,7 @@ pub use turn::{
     Prepared, Start, Submission, Taken, Turn,
 };
 pub use view::{
-    AssignmentUse, Blocked, Counts, Filter, GateUse, InFlight, Live, Origin, Reading, Scan, ScheduleUse,
+    AssignmentUse, Blocked, Counts, Filter, Front, GateUse, InFlight, Live, Origin, Reading, Scan,
+    ScheduleUse,
 };
 pub use why::{Reason, ReasonCode};

@@ -191,11 +191,17 @@ impl Queues {
         keys.filter_map(move |key| Some(self.lanes.get(&(flow, key))?.runs.head()?.run()))
     }
 
-    /// The heads of some of the lanes that are parked.
-    pub(crate) fn parked_heads(&self) -> impl Iterator<Item = RunId> {
+    /// For each lane that is parked, its head, if it is among the first `each_flow` of its flow.
+    pub(crate) fn parked_heads(&self, each_flow: usize) -> impl Iterator<Item = Option<RunId>> {
+        let mut seen = vec![0; self.flows.len()];
         let lanes =
             self.parked_lanes.iter().flat_map(|((_, key), flows)| flows.iter().map(|flow| (*flow, *key)));
-        lanes.take(10 * LANES_LOOKED_AT).filter_map(|lane| Some(self.lanes.get(&lane)?.runs.head()?.run()))
+        lanes.map(move |lane| {
+            let seen = seen.get_mut(lane.0.0 as usize).filter(|seen| **seen < each_flow)?;
+            let head = self.lanes.get(&lane)?.runs.head()?.run();
+            *seen += 1;
+            Some(head)
+        })
     }
 
     /// Wakes a stream's flows that wait for a taker, which a remote worker can be instead of a slot.

@@ -2,7 +2,7 @@
 
 mod backlog;
 
-pub use backlog::Reading;
+pub use backlog::{Front, Reading};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;

@@ -74,7 +74,7 @@ async fn confine(mut response: Response) -> Response {
     let headers = [
         (CONTENT_SECURITY_POLICY, ONLY_OUR_OWN),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (REFERRER_POLICY, "no-referrer"),
+        (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-store"),
     ];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

@@ -1,17 +1,22 @@
 //! What Prometheus scrapes. A label's values are defined names or fixed words, never keys or users.
 
+use std::collections::BTreeMap;
+
 use prometheus::TextEncoder;
 use prometheus::proto::{self, Bucket, LabelPair, Metric, MetricFamily, MetricType};
-use tidegate::api::{Backlog, GateView, Status};
-use tidegate::{Counters, Error, Handle, Histogram};
+use tidegate::api::{Backlog, GateView, NodeView, Status};
+use tidegate::{Counters, Handle, Histogram};
 
-pub(crate) async fn scrape(handle: &Handle) -> Result<String, Error> {
+pub(crate) async fn scrape(handle: &Handle) -> String {
     let mut page = Page::default();
     page.add_node(&handle.counters());
     let is_ready = handle.unreadiness().is_none();
     page.gauge("ready", "Whether this node should get traffic.", [], [([], f64::from(is_ready))]);
-    page.add_domain(&handle.status().await?, &handle.backlogs().await?);
-    Ok(TextEncoder.encode_to_string(&page.0).expect("no family is empty"))
+    // While the store is down, the node's own figures are what tells of it.
+    if let (Ok(status), Ok(backlogs)) = tokio::join!(handle.status(), handle.backlogs()) {
+        page.add_domain(&status, &backlogs);
+    }
+    TextEncoder.encode_to_string(&page.0).expect("no family is empty")
 }
 
 #[derive(Default)]
@@ -72,15 +77,16 @@ impl Page {
         of_gates("gate_blocked", "Whether its breaker is open.", |gate| Some(gate.blocked.is_some().into()));
         of_gates("gate_blocked_keys", "Keys with an open breaker.", |gate| Some(gate.blocked_keys.into()));
 
-        let nodes = || status.nodes.iter().map(|node| ([node.name.clone()], node));
-        self.gauge(
-            "node_slots",
-            "A node's slots.",
-            ["node"],
-            nodes().map(|(name, node)| (name, node.slots.into())),
-        );
-        let in_use = nodes().map(|(name, node)| (name, node.slots_in_use.into()));
-        self.gauge("node_slots_in_use", "Attempts on a node.", ["node"], in_use);
+        // Nodes can share a name, and series can't.
+        let of_nodes = |read: fn(&NodeView) -> u32| {
+            let mut sums = BTreeMap::new();
+            for node in status.nodes.iter().filter(|node| node.silent_ms.is_none()) {
+                *sums.entry([node.name.clone()]).or_default() += f64::from(read(node));
+            }
+            sums
+        };
+        self.gauge("node_slots", "A node's slots.", ["node"], of_nodes(|node| node.slots));
+        self.gauge("node_slots_in_use", "Attempts on a node.", ["node"], of_nodes(|node| node.slots_in_use));
     }
 
     fn counter<const N: usize>(&mut self, name: &str, help: &str, labels: [&str; N], values: impl Values<N>) {

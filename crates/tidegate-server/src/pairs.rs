@@ -11,6 +11,8 @@ pub fn read_pair(text: &str) -> Result<(String, Value), String> {
         list if ["except", "blackout", "at"].contains(&key.trim()) && !list.starts_with(['[', '"', '\'']) => {
             list.split(',').map(str::trim).collect()
         }
+        // As `pairs` writes a list of tables.
+        list if let Ok(tables @ Value::Array(_)) = serde_json::from_str(list) => tables,
         value => tidegate::defs::Policy::read_value(value).unwrap_or_else(|| value.into()),
     };
     Ok((key.trim().to_lowercase().replace('-', "_"), value))

@@ -153,18 +153,18 @@ mod tests {
     fn the_pieces_of_any_period_cover_it_once() {
         let (now, grains) = (Time(1_900_000_123_456_789), GRAINS.map(|(grain, _)| grain));
         let ago = |minutes: u64| now.minus(Duration::from_secs(minutes * 60 + 7));
+        let edges =
+            GRAINS[..2].iter().flat_map(|(_, kept)| [1, 30, 600].map(|less| kept.as_secs() / 60 - less));
         for from in (1..200_000).step_by(977) {
-            for to in [0, from / 3, from - 1] {
+            for to in [0, from / 3, from - 1].into_iter().chain(edges.clone().filter(|to| *to < from)) {
                 let period = coverable(ago(from)..ago(to), now);
                 assert!(period.start <= ago(from) && period.end >= ago(to));
                 let mut found = pieces(period.clone(), &grains);
                 found.sort_by_key(|(_, span)| span.start);
                 let end = found.iter().fold(period.start, |start, (grain, span)| {
-                    let kept = GRAINS.iter().find(|(each, _)| each == grain).unwrap().1;
-                    assert!(
-                        span.start == start && now.since(start) <= kept.saturating_add(*grain),
-                        "{from} {to}"
-                    );
+                    let horizon =
+                        crate::tally::Folded::horizons(now).find(|each| each.0 == grain.as_secs() as i64);
+                    assert!(span.start == start && start.0 >= horizon.unwrap().1, "{from} {to}");
                     span.end
                 });
                 assert_eq!(end, period.end);

@@ -219,10 +219,12 @@ impl Folded {
         Ok(folded)
     }
 
-    /// By grain, the time before which sums are no longer kept.
+    /// By grain, the time before which sums are no longer kept. The end of a period is read in fine
+    /// spans from the start of a coarser one, so they stay for that much longer.
     pub(crate) fn horizons(now: Time) -> impl Iterator<Item = (i64, i64)> {
+        let longer = GRAINS[2].0 + GRAINS[1].0;
         GRAINS
             .into_iter()
-            .map(move |(grain, kept)| (grain.as_secs() as i64, now.minus(kept.saturating_add(grain)).0))
+            .map(move |(grain, kept)| (grain.as_secs() as i64, now.minus(kept.saturating_add(longer)).0))
     }
 }

@@ -45,7 +45,7 @@ fn an_operator_frees_a_blocked_run_edits_a_policy_and_replays_failures() {
     let browser = signed_in(&server);
     browser.open(&format!("{}/console/runs?job=&key=&state=waiting", server.url));
     browser.click("2");
-    browser.sees("Why it is not running");
+    browser.sees("What it is waiting for");
     browser.sees("1/h");
     browser.click("gate/erp");
     browser.click("Lift operators' limits");
@@ -158,7 +158,12 @@ fn only_an_operator_on_the_consoles_own_page_changes_anything() {
         (session(&server, viewer["token"].as_str().unwrap()), session(&server, &server.token));
     has(pause(&format!("{viewers}{viewers_proof}")), "the role viewer can't");
     has(pause(&proof), " 401 ");
-    for others in ["", &viewers_proof, &format!("{proof}sec-fetch-site: same-site\r\n")] {
+    for others in [
+        "",
+        &viewers_proof,
+        &format!("{proof}sec-fetch-site: same-site\r\n"),
+        &format!("{proof}host: a\r\norigin: http://b\r\n"),
+    ] {
         has(pause(&format!("{cookie}{others}")), " 403 ");
     }
     has(request(&server, "POST /v1/jobs/sync/pause", &cookie, ""), " 401 ");
@@ -174,6 +179,31 @@ fn only_an_operator_on_the_consoles_own_page_changes_anything() {
     has(request(&server, "GET /console", &viewers, ""), " 401 ");
     request(&server, "POST /console/sign-out", &format!("{cookie}{proof}"), "");
     has(request(&server, "GET /console", &cookie, ""), " 401 ");
+}
+
+#[test]
+fn a_change_reaches_only_what_its_form_names() {
+    let server =
+        Server::start("[calendar.night]\ncron = '0 1 * * *'\nduration = '1h'\n[job.a]\nworker = true\n");
+    let (cookie, proof) = session(&server, &server.token);
+    let change = |form: serde_json::Value| {
+        request(&server, "POST /console/change", &format!("{cookie}{proof}"), &form.to_string())
+    };
+    ["x", "x ", " "].iter().for_each(|key| drop(server.post("/v1/runs", json!({"job": "a", "key": key}))));
+    has(change(json!({"what": "matching", "target": "a", "key": " ", "verb": "hold"})), "Runs changed: 1");
+    has(request(&server, "GET /console/runs?key=x+", &cookie, ""), "/console/runs/2");
+    has(request(&server, "GET /console/runs?job=a&state=faild", &cookie, ""), "state is one of");
+
+    server.cli(&["policy", "set", "p", "shift=[{during='night',concurrency=2}]"]);
+    let (before, page) =
+        (server.get("/v1/policies/p"), request(&server, "GET /console/policies", &cookie, ""));
+    let text = format!("shift={}", between(&page, ">shift=", '<').replace("&quot;", "\""));
+    has(change(json!({"what": "save-policy", "target": "p", "text": text})), "Saved");
+    assert_eq!(server.get("/v1/policies/p"), before);
+
+    let others = server.post("/v1/console-links", json!({}));
+    let entered = request(&server, &format!("GET {}", others["path"].as_str().unwrap()), &cookie, "");
+    assert!(!entered.contains("set-cookie"));
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod definitions;
 mod docs;
 mod events;
 mod http_jobs;
+mod importing;
 mod load_guards;
 mod operating;
 mod placement;

@@ -98,6 +98,22 @@ fn a_backlog_says_what_it_waits_for() {
 }
 
 #[test]
+fn a_small_backlog_is_explained_beside_a_large_one() {
+    let server =
+        Server::start("[job.a]\nworker = true\nkey_rate = '1/h'\n[job.z]\nworker = true\nkey_rate = '1/h'\n");
+    let keys = (0..25_000).map(|key| json!({"job": "a", "key": key.to_string()}));
+    let runs: Vec<Value> = keys.chain([json!({"job": "z", "key": "last"})]).collect();
+    for batch in runs.chunks(10_000).chain(runs.chunks(10_000)) {
+        server.post("/v1/runs/batch", json!({"runs": batch}));
+    }
+    while server.work(json!({"jobs": ["a", "z"], "max": 10_000}))["attempts"] != json!([]) {}
+    for backlog in [server.get("/v1/jobs/z/why"), server.get("/v1/backlogs")["backlogs"][1].clone()] {
+        has(&backlog["reasons"], r#""code":"key_rate""#);
+        assert!(backlog["longest_wait_ms"].is_u64());
+    }
+}
+
+#[test]
 fn the_doctor_fails_only_on_an_error() {
     let server = Server::start("[job.a]\nshell = 'true'\n");
     has(server.cli(&["doctor"]), "ok       store");
@@ -107,4 +123,5 @@ fn the_doctor_fails_only_on_an_error() {
     has(String::from_utf8_lossy(&output.stdout), "no-such-program");
     assert!(!output.status.success());
     has(server.cli(&["completions", "bash"]), "doctor");
+    has(server.cli(&["schema"]), "json-schema.org");
 }

@@ -71,3 +71,13 @@ fn spans_reach_a_collector() {
     let span = &sent["resourceSpans"][0]["scopeSpans"][0]["spans"][0];
     assert_eq!((&span["traceId"], &span["parentSpanId"]), (&json!(TRACE[3..35]), &json!(TRACE[36..52])));
 }
+
+#[test]
+fn metrics_tell_of_a_store_that_is_down() {
+    let mut database = tidegate_lab::Postgres::start();
+    let server = Server::node("[job.a]\nworker = true\n", &tidegate_lab::url(database.port), &[]);
+    let page = || server.raw(&server.token, "GET", "/metrics", "").text().unwrap();
+    has(page(), "tidegate_ready 1");
+    database.crash();
+    until("the outage to show", || page().contains("tidegate_ready 0").then_some(()));
+}

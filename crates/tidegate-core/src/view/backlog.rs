@@ -1,6 +1,6 @@
 //! What an operator asks of a whole job: what it waits for, and who could run it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tidegate_defs::{Name, Target, TargetKind, Work};
@@ -12,6 +12,7 @@ use crate::{Reason, RunId, State};
 
 /// The heads of this many lanes stand for a backlog.
 const RUNS_ASKED: usize = 20;
+const LEAST_LANES_READ: usize = 10_000;
 
 /// A gate's use, for a chart.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -22,26 +23,48 @@ pub struct Reading {
     pub limit: Option<u32>,
 }
 
-impl State {
-    fn front(&self, job: JobId) -> impl Iterator<Item = RunId> {
-        let is_all_parked =
-            self.catalog[job].count(Status::Waiting) > 0 && self.first_waiting(job, None).next().is_none();
-        let parked = is_all_parked.then(|| self.queues.parked_heads()).into_iter().flatten();
-        let parked = parked.filter(move |run| self.tickets.get(*run).is_some_and(|ticket| ticket.job == job));
-        self.first_waiting(job, None).chain(parked.take(RUNS_ASKED))
-    }
+/// The runs that stand for a job's backlog.
+pub struct Front {
+    pub job: Name,
+    /// How long the first in line has been due.
+    pub longest_wait: Option<Duration>,
+    runs: Vec<RunId>,
+}
 
-    /// How long the first in line has been due, if any run waits.
-    pub fn longest_wait(&self, job: &str) -> Option<Duration> {
-        let tickets = self.front(self.catalog.find_job(job)?).filter_map(|run| self.tickets.get(run));
-        tickets.map(|ticket| self.now.steady.since(ticket.order)).max()
+impl State {
+    /// Those of all jobs are found together, since parked lanes are not kept by job.
+    pub fn fronts<'a>(&self, jobs: impl Iterator<Item = &'a Name>) -> Vec<Front> {
+        let (mut found, mut all_parked) = (BTreeMap::<JobId, (&Name, Vec<RunId>)>::new(), BTreeSet::new());
+        for (job, name) in jobs.filter_map(|name| Some((self.catalog.find_job(name)?, name))) {
+            let runs: Vec<RunId> = self.first_waiting(job, None).collect();
+            all_parked
+                .extend((runs.is_empty() && self.catalog[job].count(Status::Waiting) > 0).then_some(job));
+            found.insert(job, (name, runs));
+        }
+        let mut without = all_parked.len();
+        for (index, head) in self.queues.parked_heads(RUNS_ASKED).enumerate() {
+            if all_parked.is_empty() || (without == 0 && index >= LEAST_LANES_READ) {
+                break;
+            }
+            let job =
+                head.and_then(|run| Some(self.tickets.get(run)?.job)).filter(|job| all_parked.contains(job));
+            if let Some((_, runs)) = job.and_then(|job| found.get_mut(&job)) {
+                without -= usize::from(runs.is_empty());
+                runs.extend(head);
+            }
+        }
+        let front = |(job, runs): (&Name, Vec<RunId>)| {
+            let tickets = runs.iter().filter_map(|run| self.tickets.get(*run));
+            let longest_wait = tickets.map(|ticket| self.now.steady.since(ticket.order)).max();
+            Front { job: job.clone(), longest_wait, runs }
+        };
+        found.into_values().map(front).collect()
     }
 
     /// One reason for each thing that holds back the runs at the front, the commonest first.
-    pub fn backlog_reasons(&self, job: &str) -> Vec<Reason> {
-        let Some(job) = self.catalog.find_job(job) else { return Vec::new() };
+    pub fn backlog_reasons(&self, front: &Front) -> Vec<Reason> {
         let mut found: Vec<(Reason, usize)> = Vec::new();
-        for reason in self.front(job).take(RUNS_ASKED).flat_map(|run| self.reasons(run)) {
+        for reason in front.runs.iter().take(RUNS_ASKED).flat_map(|run| self.reasons(*run)) {
             match found
                 .iter_mut()
                 .find(|(known, _)| (known.code, &known.subject) == (reason.code, &reason.subject))

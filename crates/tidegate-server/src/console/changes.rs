@@ -8,7 +8,7 @@ use tidegate::defs::parse_duration;
 use tidegate::{Action, Handle, RunId, RunState, Submission, Target};
 
 use super::ROOT;
-use super::parts::given;
+use super::parts::{given, given_key};
 use super::session::Visitor;
 use crate::access::Operate;
 use crate::extract::Body;
@@ -91,7 +91,7 @@ pub(super) async fn change(visitor: Visitor<Operate>, Body(form): Body<Form>) ->
         }
         What::Submit => {
             let input = tidegate::Json::parse(given(&text).as_deref().unwrap_or("null")).map_err(invalid)?;
-            let key = given(&key).map(|key| key.as_str().into());
+            let key = given_key(&key).map(|key| key.as_str().into());
             let run = visitor
                 .submit(Submission { job: target.into(), input, key, ..Submission::default() })
                 .await?;
@@ -103,7 +103,7 @@ pub(super) async fn change(visitor: Visitor<Operate>, Body(form): Body<Form>) ->
             &act(
                 &visitor,
                 verb,
-                Selection { job: Some(target), key: given(&key), state, ..Selection::default() },
+                Selection { job: Some(target), key: given_key(&key), state, ..Selection::default() },
             )
             .await?,
         ),

@@ -29,11 +29,22 @@ pub(super) async fn jobs(visitor: Visitor, Query(search): Query<Search>) -> Resp
                 td { (named("job", &job.name)) }
                 td.faint { @if let Some(kind) = job.kind { (kind) } @else { "not defined" } }
                 td { (gate_state(&job.gate)) } td { (in_use(&job.gate)) }
-                (number(job.counts.waiting)) (number(job.counts.succeeded)) (number(job.counts.failed))
+                (number(job.counts.waiting)) (number(job.counts.scheduled))
+                (number(job.counts.succeeded)) (number(job.counts.failed))
                 td { @if let Some(next) = job.schedules.iter().filter_map(|each| each.next).min() { (when(next)) } }
             }
         });
-        let headings = ["Job", "Kind", "State", "Running", "Waiting#", "Succeeded#", "Failed#", "Next tick"];
+        let headings = [
+            "Job",
+            "Kind",
+            "State",
+            "Running",
+            "Waiting#",
+            "Scheduled#",
+            "Succeeded#",
+            "Failed#",
+            "Next tick",
+        ];
         Ok(
             html! { (search.form()) (live("jobs", card("Jobs", search.table(&headings, "No job is defined.", rows)))) },
         )
@@ -53,7 +64,7 @@ pub(super) async fn gates(visitor: Visitor, Query(search): Query<Search>) -> Res
                 }
             });
             search.table(
-                &["Name", "State", "In use", "Runs waiting#", "Requests queued#", "Limits"],
+                &["Name", "State", "In use", "Backlog#", "Requests queued#", "Limits"],
                 when_empty,
                 rows,
             )
@@ -96,9 +107,18 @@ pub(super) async fn gate(visitor: Visitor, Path(name): Path<String>) -> Response
         let (target, jobs) = (Target::gate(name.as_str()), visitor.jobs().await?);
         let gate = visitor.gate(target.clone()).await?;
         let users = jobs.iter().filter(|job| job.gates.contains(&name));
-        let rows = users.map(|job| html! { td { (named("job", &job.name)) } (number(job.counts.running)) (number(job.counts.waiting)) });
-        let users =
-            Search::default().table(&["Job", "Running#", "Waiting#"], "No job passes through it.", rows);
+        let backlogs = visitor.backlogs().await?;
+        let rows = users.map(|job| {
+            html! {
+                td { (named("job", &job.name)) } (number(job.counts.running)) (number(job.counts.waiting))
+                td.wide { @if let Some(own) = backlogs.iter().find(|each| each.job == job.name) { (reasons(&own.reasons)) } }
+            }
+        });
+        let users = Search::default().table(
+            &["Job", "Running#", "Waiting#", "Waiting for"],
+            "No job passes through it.",
+            rows,
+        );
         Ok(
             html! { (panel(&visitor, target, &gate, Own::default()).await?) (live("users", card("Jobs", users))) },
         )
@@ -134,7 +154,7 @@ struct Own<'a> {
 }
 
 async fn panel(visitor: &Visitor, target: Target, gate: &GateView, own: Own<'_>) -> Result<Markup, Error> {
-    let subject = target.to_string();
+    let (subject, has_requests) = (target.to_string(), target.kind != tidegate::defs::TargetKind::Job);
     // A job that is no longer defined has runs, but no readings.
     let usage = visitor.usage(Some(target)).await.unwrap_or_default();
     let (used, limit) =
@@ -163,8 +183,9 @@ async fn panel(visitor: &Visitor, target: Target, gate: &GateView, own: Own<'_>)
         @if let Some(blocked) = &gate.blocked { p.notice.bad { (blocked.message) } }
         (own.above)
         div.tiles {
-            (tile("In use", gate.in_flight)) (tile("Runs waiting", grouped(gate.waiting)))
-            (tile("Requests queued", gate.queued)) (tile("Average time", span(gate.average_ms)))
+            (tile("In use", gate.in_flight)) (tile("Backlog", grouped(gate.waiting)))
+            @if has_requests { (tile("Requests queued", gate.queued)) }
+            (tile("Average time", span(gate.average_ms)))
         }
         div.charts { (chart::chart("Use against the limit", "busy", &used, &limit, chart::count)) (chart::backlog(&usage)) (own.charts) }
     };

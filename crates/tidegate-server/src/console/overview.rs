@@ -107,7 +107,7 @@ pub(super) async fn page(visitor: Visitor) -> Response {
             }
         });
         let calm = if status.jobs.is_empty() && status.routes.is_empty() {
-            "No job is defined yet. Write one with `tidegate init`, and load it with `tidegate apply`."
+            "No job is defined yet. Write one with “tidegate init”, and load it with “tidegate apply”."
         } else {
             "Nothing is stuck, failing or paused."
         };
@@ -117,7 +117,7 @@ pub(super) async fn page(visitor: Visitor) -> Response {
         let hour = |read: fn(&ReportRow) -> u64| grouped(by_job.iter().map(read).sum::<u64>());
         let page = html! {
             (card("Needs attention", html! {
-                (table(&["Problem", "Where", "Why", ""], calm, rows))
+                div.stacks { (table(&["Problem", "Where", "Why", ""], calm, rows)) }
                 @if concerns.len() > MOST_SHOWN { p.empty { "And " (concerns.len() - MOST_SHOWN) " more." } }
             }))
             div.tiles {

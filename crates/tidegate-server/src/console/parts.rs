@@ -176,6 +176,11 @@ pub(super) fn given(text: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
+/// Spaces are part of a key.
+pub(super) fn given_key(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
+
 /// Narrows a long list by name, since a page shows only the first of it.
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -37,7 +37,7 @@ pub(super) async fn page(visitor: Visitor, Path(id): Path<RunId>) -> Response {
             }
             @if let Some(error) = &run.error { p.notice.bad { (error) } }
             @if let Some(warning) = &run.warning { p.notice.warn { (warning) } }
-            @if !why.reasons.is_empty() { (card("Why it is not running", reasons(&why.reasons))) }
+            @if !why.reasons.is_empty() { (card("What it is waiting for", reasons(&why.reasons))) }
             @if !steps.is_empty() { (card("Steps", graph(&steps, &run))) }
             (card("Attempts", attempts(&run)))
         };

@@ -56,13 +56,18 @@ pub(super) async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Resp
     let state = filter.state.parse().ok();
     let query = RunQuery {
         job: given(&filter.job),
-        key: given(&filter.key),
+        key: super::parts::given_key(&filter.key),
         state,
         limit: Some(50),
         cursor: filter.cursor,
     };
     let can_act = visitor.may_operate() && state != Some(RunState::Succeeded);
     let content = async {
+        if state.is_none() && !filter.state.is_empty() {
+            return Ok(
+                html! { p.notice.bad { "A run's state is one of " (RunState::VARIANTS.join(", ")) "." } },
+            );
+        }
         let found = match visitor.runs(query).await {
             Ok(page) => html! {
                 (list(&page.runs, can_act))

@@ -99,11 +99,14 @@ fn proof_of(secret: &str) -> String {
 }
 
 fn check_site(headers: &HeaderMap) -> Result<(), Refused> {
-    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
-        Err(foreign())
-    } else {
-        Ok(())
-    }
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_own = match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => site == "same-origin",
+        // Browsers leave the first out on plain HTTP to another machine.
+        (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text("host")),
+        (None, None) => true,
+    };
+    is_own.then_some(()).ok_or_else(foreign)
 }
 
 fn foreign() -> Refused {
@@ -163,12 +166,16 @@ pub(super) async fn enter(
     headers: HeaderMap,
     Query(Code { code }): Query<Code>,
 ) -> Response {
+    // Another user's link must not change who a browser acts as.
+    let current = secret_in(&headers).and_then(|secret| app.sessions.open.lock().get(secret));
+    if let Some(current) = current
+        && Caller::<View>::admit(&app, current).await.is_ok()
+    {
+        return Redirect::to(ROOT).into_response();
+    }
     let token = app.sessions.links.lock().take(&code);
     match token {
         Some(token) => open(&app, &headers, token).await,
-        None if secret_in(&headers).is_some_and(|secret| app.sessions.open.lock().get(secret).is_some()) => {
-            Redirect::to(ROOT).into_response()
-        }
         None => frame::sign_in(Some("That link has been used, or is more than ten minutes old.")),
     }
 }

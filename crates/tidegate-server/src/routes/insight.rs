@@ -13,7 +13,7 @@ use super::Routes;
 use crate::App;
 use crate::access::{Caller, View};
 use crate::extract::{Path, Query};
-use crate::problem::{Answer, Refused};
+use crate::problem::Answer;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -60,6 +60,6 @@ async fn console_link(caller: Caller<View>, State(app): State<Arc<App>>) -> Json
 
 /// Metrics, in Prometheus's text format
 #[utoipa::path(get, path = "/metrics", tag = "node", responses((status = OK, content_type = "text/plain", body = String)))]
-async fn metrics(caller: Caller<View>) -> Result<impl IntoResponse, Refused> {
-    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::scrape(&caller).await?))
+async fn metrics(caller: Caller<View>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::scrape(&caller).await)
 }

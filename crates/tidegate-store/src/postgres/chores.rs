@@ -99,16 +99,7 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         "UPDATE tidegate.blocks SET oldest = coalesce((SELECT min({kept_from}) {in_block} AND NOT {blocks_line}), {}) WHERE {these}",
         i64::MAX
     );
-    let is_empty = |table| {
-        format!(
-            "NOT EXISTS (SELECT FROM tidegate.{table} WHERE domain = $1 AND id BETWEEN segment * {SEGMENT} AND segment * {SEGMENT} + {SEGMENT} - 1 OFFSET 0)"
-        )
-    };
-    let unfilter = format!(
-        "DELETE FROM tidegate.key_filters WHERE domain = $1 AND segment = ANY (ARRAY(SELECT unnest($2) * {BLOCK} / {SEGMENT})) AND {} AND {}",
-        is_empty("history"),
-        is_empty("live")
-    );
+    let unfilter = forget_filters(&format!("ARRAY(SELECT unnest($2) * {BLOCK} / {SEGMENT})"));
     // Under the lock, or a run could go just as another node replays it.
     lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
     let params = || Params::new(session.domain).integers(&blocks, |block| *block);
@@ -152,6 +143,7 @@ pub(super) fn fold(session: &Session, now: Time) -> Result<()> {
         .texts(totals.keys(), |(_, state)| <&str>::from(state)))
     .integers(totals.values(), |change| *change);
     let bits: Vec<&[u8]> = filters.values().map(Vec::as_slice).collect();
+    let unfilter = forget_filters("$2");
     let mut statements = vec![
         (merge.as_str(), sums),
         ("INSERT INTO tidegate.totals SELECT $1, * FROM unnest($2, $3, $4)", changes),
@@ -159,6 +151,8 @@ pub(super) fn fold(session: &Session, now: Time) -> Result<()> {
             "INSERT INTO tidegate.key_filters SELECT $1, * FROM unnest($2, $3) ON CONFLICT (domain, segment) DO UPDATE SET bits = excluded.bits",
             domain().integers(filters.keys(), |segment| *segment as i64).with(bits, Type::BYTEA_ARRAY),
         ),
+        // Their runs may have been swept before this fold.
+        (&unfilter, domain().integers(filters.keys(), |segment| *segment as i64)),
         ("DELETE FROM tidegate.tallies WHERE domain = $1", domain()),
     ];
     let forget = "DELETE FROM tidegate.rollups WHERE domain = $1 AND grain = $2 AND at < $3";
@@ -167,6 +161,19 @@ pub(super) fn fold(session: &Session, now: Time) -> Result<()> {
     );
     statements.push(("COMMIT", Params::default()));
     session.pipeline(&statements).map(drop)
+}
+
+/// Deletes the filters of those of the `segments` that have no runs.
+fn forget_filters(segments: &str) -> String {
+    let [history, live] = ["history", "live"].map(|table| {
+        format!(
+            "NOT EXISTS (SELECT FROM tidegate.{table} WHERE domain = $1
+            AND id BETWEEN segment * {SEGMENT} AND segment * {SEGMENT} + {SEGMENT} - 1 OFFSET 0)"
+        )
+    });
+    format!(
+        "DELETE FROM tidegate.key_filters WHERE domain = $1 AND segment = ANY ({segments}) AND {history} AND {live}"
+    )
 }
 
 pub(super) fn sweep_events(session: &Session, before: Time, through: u64) -> Result<bool> {

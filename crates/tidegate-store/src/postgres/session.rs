@@ -113,7 +113,7 @@ impl Snapshot for InDomain<'_> {
         let Self(session, domain) = self;
         let in_domain = |rest: &str| {
             let (table, rest) =
-                rest.split_at(rest.find(|each: char| !each.is_ascii_lowercase()).unwrap_or(rest.len()));
+                rest.split_at(rest.find(|each: char| !matches!(each, 'a'..='z' | '_')).unwrap_or(rest.len()));
             format!("(SELECT * FROM tidegate.{table} WHERE domain = {domain}) {table}{rest}")
         };
         let mut parts = sql.split('@');

@@ -46,11 +46,22 @@ pub(super) fn fold(connection: &Connection, folded: &Folded, now: Time) -> Resul
     }
     for filter in &folded.filters {
         connection.prepare_cached("INSERT OR REPLACE INTO key_filters VALUES (?, ?)")?.execute(filter)?;
+        // Its runs may have been swept before this fold.
+        forget_filter(connection, *filter.0)?;
     }
     for horizon in Folded::horizons(now) {
         connection.prepare_cached("DELETE FROM rollups WHERE grain = ? AND at < ?")?.execute(horizon)?;
     }
     connection.prepare_cached("DELETE FROM tallies")?.execute([]).map(drop)
+}
+
+/// If its segment has no runs.
+fn forget_filter(connection: &Connection, segment: u64) -> Result<()> {
+    let sql = "DELETE FROM key_filters WHERE segment = ?1
+        AND NOT EXISTS (SELECT 1 FROM history WHERE id BETWEEN ?2 AND ?3)
+        AND NOT EXISTS (SELECT 1 FROM live WHERE id BETWEEN ?2 AND ?3)";
+    let first = segment * SEGMENT;
+    connection.prepare_cached(sql)?.execute((segment, first, first + SEGMENT - 1)).map(drop)
 }
 
 pub(super) fn sweep(connection: &Connection, sweep: Sweep) -> Result<bool> {
@@ -98,14 +109,7 @@ pub(super) fn sweep(connection: &Connection, sweep: Sweep) -> Result<bool> {
         let sql = "DELETE FROM blocks WHERE state = :state AND block = :first / (:last - :first + 1)
             AND NOT EXISTS (SELECT 1 FROM history WHERE id BETWEEN :first AND :last AND state = :state)";
         connection.prepare_cached(sql)?.execute(&values[1..4])?;
-        let sql = "DELETE FROM key_filters WHERE segment = ?1 AND NOT EXISTS (SELECT 1 FROM history WHERE id BETWEEN ?2 AND ?3)
-            AND NOT EXISTS (SELECT 1 FROM live WHERE id BETWEEN ?2 AND ?3)";
-        let segment = block * BLOCK / SEGMENT;
-        connection.prepare_cached(sql)?.execute((
-            segment,
-            segment * SEGMENT,
-            segment * SEGMENT + SEGMENT - 1,
-        ))?;
+        forget_filter(connection, block * BLOCK / SEGMENT)?;
     }
     Ok(due.len() == BLOCKS_PER_SWEEP)
 }

@@ -88,9 +88,16 @@ impl Published {
             rooms: self.connections.rooms(),
             pools: self.connections.views(&presence.capacity.name).into_iter().collect(),
             sources: self.health.lock().clone(),
-            workers: self.workers.lock().values().cloned().collect(),
+            workers: self.recent_workers(),
             ..presence
         }
+    }
+
+    fn recent_workers(&self) -> Vec<WorkerView> {
+        const GONE_AFTER: std::time::Duration = std::time::Duration::from_secs(300);
+        let (now, mut workers) = (tidegate_defs::Time::now(), self.workers.lock());
+        workers.retain(|_, worker| now.since(worker.last_call_at) < GONE_AFTER);
+        workers.values().cloned().collect()
     }
 
     /// This node as it is, and the others that are up as of their last heartbeats.

@@ -152,7 +152,6 @@ impl Desk {
     }
 
     /// With the timings of gates that have answered `within` so long.
-
     pub(crate) fn traffic(&self, within: Duration) -> Vec<(Target, Traffic)> {
         self.with(|inner| {
             inner

@@ -1,9 +1,8 @@
 //! Backlogs, use over time, workers and counters.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use tidegate_core::{Refusal, State};
+use tidegate_core::{Front, Refusal, State};
 use tidegate_defs::{Name, Target, Time};
 
 use super::Handle;
@@ -13,11 +12,18 @@ use crate::{Counters, Error};
 /// Reasons are worked out for this many jobs.
 const BACKLOGS_EXPLAINED: usize = 25;
 const WORKERS_REMEMBERED: usize = 1000;
-const WORKER_GONE_AFTER: Duration = Duration::from_secs(300);
-
-fn backlog(state: &State, job: &Name) -> Option<Backlog> {
-    let longest_wait_ms = state.longest_wait(job).map(|wait| wait.as_millis() as u64);
-    Some(Backlog { job: job.to_string(), counts: state.counts(job)?, longest_wait_ms, reasons: Vec::new() })
+fn backlogs<'a>(state: &State, jobs: impl Iterator<Item = &'a Name>) -> Vec<Backlog> {
+    let mut fronts = state.fronts(jobs);
+    fronts.sort_by_key(|front| std::cmp::Reverse(front.longest_wait));
+    let backlog = |(place, front): (usize, &Front)| {
+        Some(Backlog {
+            job: front.job.to_string(),
+            counts: state.counts(&front.job)?,
+            longest_wait_ms: front.longest_wait.map(|wait| wait.as_millis() as u64),
+            reasons: if place < BACKLOGS_EXPLAINED { state.backlog_reasons(front) } else { Vec::new() },
+        })
+    };
+    fronts.iter().enumerate().filter_map(backlog).collect()
 }
 
 impl Handle {
@@ -25,13 +31,7 @@ impl Handle {
     pub async fn backlogs(&self) -> Result<Vec<Backlog>, Error> {
         self.read(|state, now| {
             let state = state.at(now);
-            let waiting = state.jobs().filter(|(_, counts)| counts.waiting > 0);
-            let mut all: Vec<Backlog> = waiting.filter_map(|(job, _)| backlog(state, job)).collect();
-            all.sort_by_key(|each| std::cmp::Reverse(each.longest_wait_ms));
-            all.iter_mut()
-                .take(BACKLOGS_EXPLAINED)
-                .for_each(|each| each.reasons = state.backlog_reasons(&each.job));
-            all
+            backlogs(state, state.jobs().filter(|(_, counts)| counts.waiting > 0).map(|(job, _)| job))
         })
         .await
     }
@@ -39,8 +39,7 @@ impl Handle {
     pub async fn backlog(&self, job: &str) -> Result<Backlog, Error> {
         let job = Name::from(job);
         let found = self.read(move |state, now| {
-            let found = backlog(state.at(now), &job)
-                .map(|found| Backlog { reasons: state.backlog_reasons(&job), ..found });
+            let found = backlogs(state.at(now), [&job].into_iter()).pop();
             found.ok_or_else(|| Refusal::undefined(Target::job(job), &state.definitions().definitions))
         });
         Ok(found.await??)
@@ -67,27 +66,25 @@ impl Handle {
         all.sort_by_key(|worker| worker.last_call_at);
         let mut latest: BTreeMap<String, WorkerView> =
             all.into_iter().map(|worker| (worker.name.clone(), worker)).collect();
+        if latest.is_empty() {
+            return Ok(Vec::new());
+        }
         self.read(move |state, _| {
             for (name, attempts) in state.held_by_workers() {
                 latest.get_mut(name.as_str()).into_iter().for_each(|worker| worker.attempts = attempts);
             }
-            latest
-                .into_values()
-                .filter(|worker| {
-                    worker.attempts > 0 || Time::now().since(worker.last_call_at) < WORKER_GONE_AFTER
-                })
-                .collect()
+            latest.into_values().collect()
         })
         .await
     }
 
     pub(super) fn note_worker(&self, name: &Name, jobs: &[Name]) {
         let (now, mut workers) = (Time::now(), self.shared.published.workers.lock());
-        if !workers.contains_key(name) {
-            workers.retain(|_, worker| now.since(worker.last_call_at) < WORKER_GONE_AFTER);
-        }
+        let current = self.shared.published.definitions();
         if workers.len() < WORKERS_REMEMBERED || workers.contains_key(name) {
-            let jobs = jobs.iter().take(10).map(ToString::to_string).collect();
+            // Any other name could be of any length.
+            let defined = jobs.iter().filter(|job| current.definitions.jobs.contains_key(*job));
+            let jobs = defined.take(10).map(ToString::to_string).collect();
             workers.insert(
                 name.clone(),
                 WorkerView { name: name.to_string(), jobs, last_call_at: now, attempts: 0 },
