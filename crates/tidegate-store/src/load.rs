@@ -9,7 +9,7 @@ use tidegate_core::{
 use tidegate_defs::Time;
 
 use crate::batch::decode_record;
-use crate::sql::{Result, Row, Snapshot, id_list, unreadable};
+use crate::sql::{Result, Row, Snapshot, unreadable};
 use crate::starts;
 
 const TICKET: &str =
@@ -73,7 +73,7 @@ pub(crate) fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMa
     if runs.is_empty() {
         return Ok(HashMap::new());
     }
-    let sql = format!("SELECT {TICKET}, {BLOCKING}, state FROM @history WHERE id IN ({})", id_list(runs));
+    let sql = format!("SELECT {TICKET}, {BLOCKING}, state FROM @history WHERE {}", snapshot.among(runs));
     let read = |row: &dyn Row| Ok((row.id(0)?, Finished { state: row.parsed(13)?, ticket: ticket(row)? }));
     Ok(snapshot.all(&sql, &[], read)?.into_iter().collect())
 }
@@ -87,9 +87,8 @@ pub(crate) fn openings(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<Vec<(R
             "(SELECT {column} FROM @attempts WHERE run = id AND output IS NOT NULL ORDER BY number DESC LIMIT 1)"
         )
     };
-    let (output, outcome, ids) = (last("output"), last("outcome"), id_list(runs));
-    let sql =
-        format!("SELECT id, input, scheduled_at, {output}, {outcome}, trace FROM @live WHERE id IN ({ids})");
+    let (output, outcome, ids) = (last("output"), last("outcome"), snapshot.among(runs));
+    let sql = format!("SELECT id, input, scheduled_at, {output}, {outcome}, trace FROM @live WHERE {ids}");
     let mut openings = snapshot.all(&sql, &[], |row| {
         let was_interrupted = row.text(4)? == Some(Outcome::Interrupted.into());
         let (input, scheduled_at) = (row.json(1)?.unwrap_or_default(), Time(row.number(2)?));

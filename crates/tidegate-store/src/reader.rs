@@ -8,7 +8,7 @@ use tidegate_defs::{Json, Time};
 
 use crate::batch::{BLOCK, job_bits};
 use crate::key_filter::{self, SEGMENT};
-use crate::sql::{Result, Row, Snapshot, Source, Value, id_list};
+use crate::sql::{Result, Row, Snapshot, Source, Value};
 use crate::{AttemptRow, Health, LogChunk, RunRow};
 
 /// How many blocks of history one step of a search reads.
@@ -16,6 +16,9 @@ const BLOCKS_PER_STEP: usize = 256;
 
 /// And how many keys' filters.
 const SEGMENTS_PER_STEP: u64 = 2048;
+
+/// Reading this many whole is quicker than listing a step's blocks.
+const FEW_SEGMENTS: usize = 32;
 
 pub struct Reader(pub(crate) Box<dyn Source>);
 
@@ -106,26 +109,28 @@ impl Reader {
             AND ($3 IS NULL OR job = $3) AND ($4 IS NULL OR key = $4) ORDER BY id {order}"
         );
         let bits = Value::Integer(Some(filter.job.as_deref().map_or(0, job_bits)));
-        let totals = filter.job.as_deref().map(|job| self.totals(Some(job))).transpose()?;
+        let few = segments.filter(|segments| segments.len() <= FEW_SEGMENTS);
+        let size = if few.is_some() { SEGMENT } else { BLOCK };
+        let totals =
+            filter.job.as_deref().filter(|_| few.is_none()).map(|job| self.totals(Some(job))).transpose()?;
         let has_some = |state| {
             totals.as_ref().is_none_or(|all| all.iter().any(|each| each.state == state && each.count > 0))
         };
         self.read(|snapshot| {
-            let mut blocks: Vec<u64> = Vec::new();
-            for state in RunState::FINAL.into_iter().filter(|state| filter.admits(*state) && has_some(*state))
-            {
+            let mut blocks: Vec<u64> = few.into_iter().flatten().copied().collect();
+            let is_listed = |state: &RunState| few.is_none() && filter.admits(*state) && has_some(*state);
+            for state in RunState::FINAL.into_iter().filter(is_listed) {
                 let values =
                     [Value::Text(Some(state.into())), (first / BLOCK).into(), (last / BLOCK).into(), bits];
                 blocks.extend(snapshot.all(&blocks_of, &values, |row| row.number::<u64>(0))?);
             }
             blocks.sort_by(|left, right| if newest_first { right.cmp(left) } else { left.cmp(right) });
             blocks.dedup();
-            blocks.retain(|block| {
-                segments.is_none_or(|segments| segments.contains(&(block * BLOCK / SEGMENT)))
-            });
+            blocks
+                .retain(|block| segments.is_none_or(|segments| segments.contains(&(block * size / SEGMENT))));
             let mut found = Vec::new();
             for (index, block) in blocks.into_iter().enumerate() {
-                let (low, high) = (first.max(block * BLOCK), last.min(block * BLOCK + BLOCK - 1));
+                let (low, high) = (first.max(block * size), last.min(block * size + size - 1));
                 let runs = snapshot.all(&runs_of, &[low.into(), high.into(), job, key], |row| {
                     Ok((row.id(0)?, row.parsed(1)?))
                 })?;
@@ -162,15 +167,17 @@ fn summaries(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<Vec<RunRow>> {
         "id, job, key, priority, cost, submitter, idempotency_key, submitted_at, scheduled_at, attempts";
     let said =
         |table| format!("(SELECT message FROM @attempts WHERE run = id AND number = {table}.attempts)");
-    let sql = format!(
-        "SELECT {common}, coalesce(message, {}), state, ended_at FROM @history WHERE id IN ({ids})
-        UNION ALL SELECT {common}, {}, NULL, NULL FROM @live WHERE id IN ({ids})",
-        said("history"),
-        said("live"),
-        ids = id_list(runs),
-    );
-    let mut found: HashMap<RunId, RunRow> =
-        snapshot.all(&sql, &[], summary)?.into_iter().map(|row| (row.id, row)).collect();
+    let mut found: HashMap<RunId, RunRow> = HashMap::new();
+    for rest in [
+        format!("coalesce(message, {}), state, ended_at FROM @history", said("history")),
+        format!("{}, NULL, NULL FROM @live", said("live")),
+    ] {
+        let left: Vec<RunId> = runs.iter().filter(|run| !found.contains_key(*run)).copied().collect();
+        if !left.is_empty() {
+            let sql = format!("SELECT {common}, {rest} WHERE {}", snapshot.among(&left));
+            found.extend(snapshot.all(&sql, &[], summary)?.into_iter().map(|row| (row.id, row)));
+        }
+    }
     Ok(runs.iter().filter_map(|run| found.remove(run)).collect())
 }
 

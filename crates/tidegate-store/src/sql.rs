@@ -69,6 +69,11 @@ pub(crate) fn unreadable(index: usize) -> StoreError {
 
 /// A connection inside a transaction.
 pub(crate) trait Snapshot {
+    /// The condition that `id` is one of these.
+    fn among(&self, runs: &[RunId]) -> String {
+        format!("id IN ({})", id_list(runs))
+    }
+
     fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()>;
 }
 

@@ -81,10 +81,13 @@ fn a_name_stays_text_in_a_spreadsheet() {
 #[test]
 fn a_search_by_key_finds_every_finished_run() {
     let server = Server::start(JOBS);
-    (0..3).for_each(|_| finish(&server, &server.token, "a", 5000));
+    finish(&server, &server.token, "a", 5000);
+    assert_eq!(server.get("/v1/runs?key=k7&limit=1000")["runs"].as_array().unwrap().len(), 100);
+    // Now the key is in too many stretches of ids to read each whole.
+    (0..6).for_each(|_| finish(&server, &server.token, "a", 5000));
     let found =
         |key: &str| server.get(&format!("/v1/runs?key={key}&limit=1000"))["runs"].as_array().unwrap().len();
-    assert_eq!((found("k7"), found("k49"), found("k50")), (300, 300, 0));
+    assert_eq!((found("k7"), found("k49"), found("k50")), (700, 700, 0));
 }
 
 #[test]

@@ -163,7 +163,9 @@ struct Reading(Arc<Database>, i32);
 
 impl Source for Reading {
     fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()> {
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off";
+        // A queue's tables change size faster than their statistics.
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off;
+            SET LOCAL enable_seqscan = off";
         self.0.borrow(begin, |session| work(&InDomain(session, self.1)))
     }
 

@@ -11,9 +11,10 @@ use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Error};
 
 use tidegate_connect::postgres::Address;
+use tidegate_core::RunId;
 
 use crate::StoreError;
-use crate::sql::{Result, Row, Snapshot, Value, unreadable};
+use crate::sql::{Result, Row, Snapshot, Value, id_list, unreadable};
 
 /// For the next thing that the server should say. A dead peer says nothing, not even that.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -109,6 +110,13 @@ impl Snapshot for Session {
 pub(super) struct InDomain<'a>(pub(super) &'a Session, pub(super) i32);
 
 impl Snapshot for InDomain<'_> {
+    /// If a table was empty when it was last analyzed, a list alone makes PostgreSQL read all of it.
+    fn among(&self, runs: &[RunId]) -> String {
+        let ids = || runs.iter().filter_map(|run| i64::try_from(run.0).ok());
+        let (low, high) = (ids().min().unwrap_or(0), ids().max().unwrap_or(0));
+        format!("id BETWEEN {low} AND {high} AND id IN ({})", id_list(runs))
+    }
+
     fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
         let Self(session, domain) = self;
         let in_domain = |rest: &str| {
