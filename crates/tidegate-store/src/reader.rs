@@ -170,7 +170,7 @@ fn summaries(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<Vec<RunRow>> {
     let mut found: HashMap<RunId, RunRow> = HashMap::new();
     for rest in [
         format!("coalesce(message, {}), state, ended_at FROM @history", said("history")),
-        format!("{}, NULL, NULL FROM @live", said("live")),
+        format!("{}, CAST(NULL AS text), CAST(NULL AS bigint) FROM @live", said("live")),
     ] {
         let left: Vec<RunId> = runs.iter().filter(|run| !found.contains_key(*run)).copied().collect();
         if !left.is_empty() {
