@@ -128,12 +128,21 @@ impl<'a> Crontab<'a> {
         if let Some(user) = entry.user {
             // Without it, a node that runs as root would give the command more rights than cron did.
             let shown = set(&mut job, "user", user);
-            let detail =
-                format!("job {name} has {shown}, which needs a node that runs as root; or remove it");
+            let detail = match user.contains(['/', '$', '=']) {
+                true => format!("job {name} has {shown}; if the file has no user column, leave out --system"),
+                false => {
+                    format!("job {name} has {shown}, which needs a node that runs as root; or remove it")
+                }
+            };
             output.needs_person(&Old::new(self.file, place, "user", ""), detail);
         } else if program == "root" {
             let detail = format!("job {name} runs a program named root; if that is a user, give --system");
             output.needs_person(&Old::new(self.file, place, "user", ""), detail);
+        }
+        for variable in self.missed_variables(entry) {
+            let detail =
+                format!("job {name} reads it, and cron set it but Tidegate doesn't; add it to `env`");
+            output.needs_person(&Old::new(self.file, place, variable, ""), detail);
         }
         for flag in &entry.flags {
             output.not_needed(&Old::new(self.file, place, flag, ""), "it only quietens cron's log or mail");
@@ -146,6 +155,18 @@ impl<'a> Crontab<'a> {
             set(&mut job, "env", self.env.clone());
         }
         output.define("job", &name, job);
+    }
+
+    /// Those that cron sets by itself, and that the command reads but won't get.
+    fn missed_variables(&self, entry: &Entry) -> impl Iterator<Item = &'static str> {
+        let is_read = |variable: &str| {
+            let mut names = entry.command.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+            names.any(|rest| {
+                rest.split(|each: char| !each.is_alphanumeric() && each != '_').next() == Some(variable)
+            })
+        };
+        let lacked: &[&str] = if entry.user.is_some() { &["SHELL"] } else { &["SHELL", "LOGNAME", "USER"] };
+        lacked.iter().copied().filter(move |variable| is_read(variable) && !self.env.contains_key(variable))
     }
 
     fn schedule(&mut self, when: &str) -> Result<InlineTable, String> {

@@ -7,6 +7,7 @@
 //! | `flow` | Integration Bus and App Connect flows and policies, as jobs |
 //! | `event_manager` | The Event Manager's queues, as gates and jobs |
 //! | `dtx` | Transformation Extender's Connection Manager, as pool defaults |
+//! | `text` | A file's bytes, as text |
 //! | `old`, `xml` | A setting as it was found |
 //! | `output` | The definitions and remarks so far |
 
@@ -17,6 +18,7 @@ mod flow;
 mod old;
 mod output;
 mod portlet;
+mod text;
 mod xml;
 
 use output::Output;
@@ -100,7 +102,7 @@ pub fn import(inputs: &[Input], options: &Options) -> Result<Imported, ImportErr
     let mut scheduler = event_manager::Scheduler::default();
     let mut pools = dtx::Pools::default();
     for input in inputs {
-        let (file, text) = (input.name.as_str(), decode(input)?);
+        let (file, text) = (input.name.as_str(), text::decode(input)?);
         if text.trim_start().starts_with('<') {
             let document = xml::parse(file, &text)?;
             let root = document.root_element();
@@ -120,16 +122,6 @@ pub fn import(inputs: &[Input], options: &Options) -> Result<Imported, ImportErr
     scheduler.write(&mut output);
     pools.write(&mut output);
     output.finish(inputs)
-}
-
-fn decode(input: &Input) -> Result<String, ImportError> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&input.bytes);
-    // UTF-16 with no byte-order mark is often valid UTF-8, full of NULs.
-    if is_malformed || text.contains('\0') {
-        let cause = format!("it is not valid {} text; save it as UTF-8", encoding.name());
-        return Err(ImportError::file(&input.name, cause));
-    }
-    Ok(text.replace("\r\n", "\n"))
 }
 
 fn base_name(path: &str) -> &str {

@@ -129,3 +129,16 @@ fn names_are_valid_and_unique_across_files() {
     let names: Vec<String> = jobs(&import(&files, &Options::default())).keys().cloned().collect();
     assert_eq!(names, ["job", "job-2", &cut, &format!("{cut}-2")]);
 }
+
+#[test]
+fn a_variable_that_only_cron_sets_needs_a_person() {
+    let imported =
+        in_oslo("HOME=/\nSHELL=/bin/sh\n@daily echo $SHELL $USERS\n@daily ls /${LOGNAME}/$USER.d\n");
+    assert_eq!(settings(&imported, NeedsPerson), ["line 4: LOGNAME", "line 4: USER"]);
+}
+
+#[test]
+fn a_program_in_the_user_column_is_noticed() {
+    let imported = import(&[("tab", "@daily /bin/sh a.sh")], &Options { system: true, ..Options::default() });
+    assert!(imported.remarks.iter().any(|each| each.detail.ends_with("leave out --system")));
+}

@@ -18,6 +18,19 @@ fn the_way_that_a_file_is_saved_changes_nothing() {
 }
 
 #[test]
+fn another_encoding_is_read_where_it_is_declared_or_only_in_comments() {
+    let read = |bytes: &[u8]| tidegate_import::import(&[input("old", bytes)], &Options::default());
+    for (comment, text) in [(b"# M\xfcller\n", "@daily true"), (b"; M\xfcller\n", DTX)] {
+        let expected = import(&[("old", text)], &Options::default()).definitions;
+        assert_eq!(read(&[comment, text.as_bytes()].concat()).unwrap().definitions, expected);
+    }
+    let flow = b"<Broker><CompiledMessageFlow name='M\xfcller'/></Broker>";
+    let declared = [&b"<?xml version='1.0' encoding='ISO-8859-1'?>"[..], flow].concat();
+    assert!(read(&declared).unwrap().remarks.iter().any(|each| each.setting == "Müller"));
+    assert!(read(flow).unwrap_err().to_string().ends_with("save it as UTF-8"));
+}
+
+#[test]
 fn letter_case_changes_only_names() {
     for text in [BROKER, POLICY, PORTLETS, SCHEDULER, DTX] {
         let lowered = |text: &str| import(&[("old", text)], &Options::default()).definitions.to_lowercase();
