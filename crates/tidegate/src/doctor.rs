@@ -236,4 +236,53 @@ mod tests {
         assert_eq!(nodes(&[node(900)], &[], true)[0].severity, Fine);
         assert!(nodes(&[node(-90_000)], &[], true)[0].message.starts_with("its clock is 1m30s behind"));
     }
+
+    #[test]
+    fn a_node_that_is_silent_is_named() {
+        let silent = NodeView {
+            name: "b".into(),
+            started_at: tidegate_defs::Time(0),
+            slots: 1,
+            slots_in_use: 0,
+            draining: false,
+            labels: Vec::new(),
+            paused: None,
+            silent_ms: Some(90_000),
+            warning: None,
+        };
+        let found = &nodes(&[Presence::default()], &[silent], false)[0];
+        assert_eq!((&*found.subject, &*found.message), ("node/b", "it has been silent for 1m30s"));
+    }
+
+    #[test]
+    fn each_weakness_of_postgres_is_one_warning() {
+        let warnings = |nodes, spoil: fn(&mut PostgresHealth)| {
+            let mut health = PostgresHealth {
+                version: "17".into(),
+                has_fsync: true,
+                has_autovacuum: true,
+                standbys: 1,
+                is_synchronous: true,
+                connections: 10,
+                max_connections: 100,
+                oldest_transaction: Duration::ZERO,
+            };
+            spoil(&mut health);
+            let found = store(&Health::Postgres(health), nodes).into_iter();
+            found.filter(|each| each.severity == Warning).map(|each| each.message).collect::<Vec<_>>()
+        };
+        assert!(warnings(13, |_| ()).is_empty());
+        for (found, start) in [
+            (warnings(14, |_| ()), "84 of the server's 100 connections"),
+            (warnings(1, |health| health.connections = 81), "81 of the server's 100 connections"),
+            (warnings(1, |health| health.has_autovacuum = false), "autovacuum is off"),
+            (
+                warnings(1, |health| health.oldest_transaction = 2 * OLD_TRANSACTION),
+                "a transaction has been open for 2h",
+            ),
+            (warnings(1, |health| health.is_synchronous = false), "replication is asynchronous"),
+        ] {
+            assert!(matches!(&found[..], [only] if only.starts_with(start)), "{found:?}");
+        }
+    }
 }

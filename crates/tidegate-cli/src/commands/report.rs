@@ -9,7 +9,7 @@ use tidegate::api::{self, By, ReportQuery, ReportRow};
 use tidegate::defs::show_duration;
 
 use super::{Options, word};
-use crate::output::{local, note, or_blank, say, table};
+use crate::output::{local, note, or_blank, relative, say, table};
 
 #[derive(Args)]
 pub struct Report {
@@ -59,14 +59,29 @@ fn print_table(report: &api::Report) -> Result<()> {
             row.failed.to_string(),
             row.cancelled.to_string(),
             row.expired.to_string(),
+            or_blank(row.success_percentage()),
             span(row.average_wait_ms),
             span(row.average_run_ms),
             span(row.longest_run_ms),
+            span(row.total_if_tried()),
+            or_blank(row.last_finished_at.map(relative)),
         ]
     };
     let by = report.by.to_string().to_uppercase();
-    let header =
-        [&by, "RUNS", "SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED", "AVG WAIT", "AVG RUN", "MAX RUN"];
+    let header = [
+        &by,
+        "RUNS",
+        "SUCCEEDED",
+        "FAILED",
+        "CANCELLED",
+        "EXPIRED",
+        "SUCCESS",
+        "AVG WAIT",
+        "AVG RUN",
+        "MAX RUN",
+        "TOTAL RUN",
+        "LAST",
+    ];
     table(header, report.rows.iter().map(row))
 }
 

@@ -11,6 +11,7 @@ mod console;
 mod crashes;
 mod definitions;
 mod docs;
+mod doctor;
 mod events;
 mod http_jobs;
 mod importing;

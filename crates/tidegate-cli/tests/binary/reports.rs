@@ -1,4 +1,4 @@
-//! Reports, searches by key, and the doctor.
+//! Reports, searches by key, and backlogs.
 
 use serde_json::{Value, json};
 
@@ -64,6 +64,35 @@ fn reports_agree_with_a_known_workload_and_survive_a_restart() {
 }
 
 #[test]
+fn a_report_gives_each_assignments_waits_run_times_and_last_run() {
+    let server = Server::start(
+        "[job.slow]\nshell = 'sleep 0.1'\n[job.bad]\nshell = 'false'\n[job.free]\nshell = 'true'
+        [assignment.batch]\nmatch = { jobs = ['slow', 'bad'] }\nslots = 1\n[assignment.rest]\nmatch = { jobs = 'free' }",
+    );
+    let runs = ["slow", "slow", "bad", "free"].map(|job| json!({"job": job}));
+    server.post("/v1/runs/batch", json!({"runs": runs}));
+    let runs = [1, 2, 3, 4].map(|run| server.finished(run));
+    assert_eq!(rows(&server, "by=assignment"), json!([["batch", 3, 2, 1], ["rest", 1, 1, 0]]));
+    let row = &server.get("/v1/report?by=assignment")["rows"][0];
+    let ms = |field: &str| row[field].as_f64().unwrap();
+    assert!(
+        ms("total_run_ms") >= 200.0 && ms("longest_run_ms") >= 100.0 && ms("longest_wait_ms") >= 100.0,
+        "{row}"
+    );
+    assert!((ms("average_run_ms") * 3.0 - ms("total_run_ms")).abs() < 0.01, "{row}");
+    let time = |value: &Value| value.as_str().unwrap().parse::<tidegate::Time>().unwrap();
+    let last = runs[..3].iter().map(|run| time(&run["finished_at"])).max();
+    assert_eq!(Some(time(&row["last_finished_at"])), last);
+    let table = server.cli(&["report", "--by", "assignment"]);
+    ["66.6%", "100.0%", " ago"].iter().for_each(|part| has(&table, part));
+    has(server.cli_error(&["report", "--to", "2020-01-01"]), "by default; give an earlier one");
+    has(
+        server.cli_error(&["report", "--by", "minute", "--from", "30d"]),
+        "give a later `from`, or report by day",
+    );
+}
+
+#[test]
 fn a_report_outlives_the_runs() {
     let server = Server::start("retention = { succeeded = '1s', failed = '1s' }\n[job.a]\nworker = true\n");
     finish(&server, &server.token, "a", 30);
@@ -114,17 +143,4 @@ fn a_small_backlog_is_explained_beside_a_large_one() {
         has(&backlog["reasons"], r#""code":"key_rate""#);
         assert!(backlog["longest_wait_ms"].is_u64());
     }
-}
-
-#[test]
-fn the_doctor_fails_only_on_an_error() {
-    let server = Server::start("[job.a]\nshell = 'true'\n");
-    has(server.cli(&["doctor"]), "ok       store");
-    server.write("more.toml", "[job.lost]\ncommand = ['no-such-program']\n");
-    server.cli(&["apply", "more.toml"]);
-    let output = server.output(&["doctor"]);
-    has(String::from_utf8_lossy(&output.stdout), "no-such-program");
-    assert!(!output.status.success());
-    has(server.cli(&["completions", "bash"]), "doctor");
-    has(server.cli(&["schema"]), "json-schema.org");
 }

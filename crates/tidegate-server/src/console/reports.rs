@@ -7,7 +7,7 @@ use tidegate::Role;
 use tidegate::api::{By, ReportQuery};
 use tidegate::defs::VariantNames;
 
-use super::parts::{card, choice, field, given, named, number, span, table, utc};
+use super::parts::{card, choice, field, given, named, number, span, table, utc, when};
 use super::session::Visitor;
 use crate::extract::Query;
 
@@ -39,8 +39,11 @@ pub(super) async fn page(
                     @else { (row.name) }
                 }
                 @for count in [row.runs, row.succeeded, row.failed, row.cancelled, row.expired] { (number(count)) }
-                td.n { @if let Some(rate) = row.success_rate { (format!("{:.1}%", (rate * 1000.0).floor() / 10.0)) } }
-                @for ms in [row.average_wait_ms, row.average_run_ms, row.longest_run_ms] { td.n { (ms.map(span).unwrap_or_default()) } }
+                td.n { (row.success_percentage().unwrap_or_default()) }
+                @for ms in [row.average_wait_ms, row.average_run_ms, row.longest_run_ms, row.total_if_tried()] {
+                    td.n { (ms.map(span).unwrap_or_default()) }
+                }
+                td { @if let Some(last) = row.last_finished_at { (when(last)) } }
             }
         });
         let headings = [
@@ -51,9 +54,11 @@ pub(super) async fn page(
             "Cancelled#",
             "Expired#",
             "Success#",
-            "Average wait#",
-            "Average run#",
-            "Longest run#",
+            "Avg wait#",
+            "Avg run#",
+            "Max run#",
+            "Total run#",
+            "Last",
         ];
         Ok(html! {
             form.row.filters {

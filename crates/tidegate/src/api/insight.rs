@@ -85,6 +85,19 @@ pub struct ReportRow {
     pub last_finished_at: Option<Time>,
 }
 
+impl ReportRow {
+    /// Like `99.9%`. It rounds down, so that a failure always shows.
+    pub fn success_percentage(&self) -> Option<String> {
+        let tenths = (self.succeeded * 1000).checked_div(self.succeeded + self.failed)?;
+        Some(format!("{}.{}%", tenths / 10, tenths % 10))
+    }
+
+    /// `total_run_ms`, unless none of the runs had an attempt.
+    pub fn total_if_tried(&self) -> Option<f64> {
+        self.average_run_ms.map(|_| self.total_run_ms)
+    }
+}
+
 /// What a job's waiting runs are waiting for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

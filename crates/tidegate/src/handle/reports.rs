@@ -30,7 +30,8 @@ fn plan(query: &ReportQuery, now: Time) -> Result<(Split, Range<Time>), Error> {
     let from = read_time(query.from.as_deref().unwrap_or("24h"), false, now)?;
     let to = query.to.as_deref().map_or(Ok(Time(now.0 + 1)), |to| read_time(to, true, now))?;
     if to <= from {
-        return Err(Error::invalid(format!("`to` must be after `from`, which is {from}")));
+        let advice = if query.from.is_none() { " by default; give an earlier one" } else { "" };
+        return Err(Error::invalid(format!("`to` must be after `from`, which is {from}{advice}")));
     }
     let plain = |split| Ok((split, coverable(from..to, now)));
     let (grain, kept) = match query.by {
@@ -43,9 +44,9 @@ fn plan(query: &ReportQuery, now: Time) -> Result<(Split, Range<Time>), Error> {
         By::Day => GRAINS[2],
     };
     if now.since(from) > kept || to.since(from).as_micros() / grain.as_micros() > MOST_SPANS {
+        let (by, advice) = (query.by, if query.by == By::Day { "" } else { ", or report by day" });
         return Err(Error::invalid(format!(
-            "the period is too long or too early for a report by {}; use a longer span",
-            query.by
+            "the period is too long or too early for a report by {by}; give a later `from`{advice}"
         )));
     }
     Ok((Split::Time(grain), floor(from, grain)..floor(Time(to.0 - 1), grain) + grain))

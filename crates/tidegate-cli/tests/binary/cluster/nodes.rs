@@ -183,4 +183,17 @@ fn domains_are_isolated_and_seen_together() {
     let listed =
         west.cli(&["status", "--all-domains"]).split_whitespace().skip(5).collect::<Vec<_>>().join(" ");
     assert_eq!(listed, "east 1 1 0 0 west 1 1 0 0");
+
+    let token = west.work(json!({"jobs": ["a"]}))["attempts"][0]["token"].clone();
+    west.work(json!({"results": [{"token": token, "state": "succeeded"}]}));
+    let counts = |more: &[&str]| {
+        let csv = west.cli(&[&["report", "--csv"], more].concat());
+        csv.lines()
+            .skip(1)
+            .map(|row| row.split(',').take(6).collect::<Vec<_>>().join(","))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(counts(&[]), [",a,1,1,0,0"]);
+    assert_eq!(counts(&["--all-domains"]), ["east,a,1,0,0,1", "west,a,1,1,0,0"]);
+    has(west.cli(&["report", "--all-domains", "--by", "state"]), "east: cancelled");
 }
