@@ -47,7 +47,7 @@ fn an_operator_frees_a_blocked_run_edits_a_policy_and_replays_failures() {
     browser.click("2");
     browser.sees("What it is waiting for");
     browser.sees("1/h");
-    browser.click("gate/erp");
+    browser.click("gate erp");
     browser.click("Lift operators' limits");
     browser.sees("are lifted");
     browser.open(&format!("{}/console/runs/2", server.url));
@@ -204,6 +204,46 @@ fn a_change_reaches_only_what_its_form_names() {
     let others = server.post("/v1/console-links", json!({}));
     let entered = request(&server, &format!("GET {}", others["path"].as_str().unwrap()), &cookie, "");
     assert!(!entered.contains("set-cookie"));
+}
+
+#[test]
+fn a_reason_gives_its_end_once_and_a_job_shows_the_gate_that_shuts_it() {
+    let server = Server::start(
+        "[calendar.later]\ndates = '2999-01-01'\n[gate.erp]\nrate = '1/h'\n[job.a]\nshell = 'true'\ngates = 'erp'
+        [job.b]\nworker = true\nconcurrency = 0\nshift = [{ during = 'later', concurrency = 1 }]",
+    );
+    server.finished(server.submit("a", json!({})));
+    let (cookie, _) = session(&server, &server.token);
+    let page = |path: &str| request(&server, &format!("GET /console/{path}"), &cookie, "");
+    let [rated, closed] = ["a", "b"].map(|job| page(&format!("runs/{}", server.submit(job, json!({})))));
+    has(&rated, ">gate erp</a> is at its rate of 1/h: the next start is in ");
+    assert!(!rated.contains("; ends "));
+    has(closed, r#"its limit is 0<span class="faint">; ends <time datetime="2999-01-01T00:00:00Z""#);
+    server.cli(&["pause", "gate/erp"]);
+    ["jobs", "jobs/a"].iter().for_each(|path| has(page(path), ">erp: paused<"));
+    has(page("jobs"), r#"<td data-label="Waiting" class="n">1</td>"#);
+}
+
+#[test]
+fn the_nodes_page_pauses_and_resumes_one_node_or_all() {
+    let database = tidegate_lab::Postgres::start();
+    let [server, _other] =
+        ["a", "b"].map(|name| Server::node("", &tidegate_lab::url(database.port), &["--node", name]));
+    let (cookie, proof) = session(&server, &server.token);
+    until("both nodes", || {
+        request(&server, "GET /console/nodes", &cookie, "").contains("Pause all").then_some(())
+    });
+    for (what, target, paused) in [
+        ("pause", "node/b", [false, true]),
+        ("pause-nodes", "", [true, true]),
+        ("resume", "node/a", [false, true]),
+        ("resume-nodes", "", [false, false]),
+    ] {
+        let form = json!({"what": what, "target": target}).to_string();
+        has(request(&server, "POST /console/change", &format!("{cookie}{proof}"), &form), " 200 OK");
+        let status = server.get("/v1/status");
+        assert_eq!([0, 1].map(|at| status["nodes"][at]["paused"].is_object()), paused, "{what}");
+    }
 }
 
 #[test]

@@ -20,6 +20,8 @@ use crate::problem::{Answer, Refused};
 enum What {
     Pause,
     Resume,
+    PauseNodes,
+    ResumeNodes,
     Stop,
     Limit,
     Lift,
@@ -76,6 +78,8 @@ pub(super) async fn change(visitor: Visitor<Operate>, Body(form): Body<Form>) ->
     Ok(Json(match what {
         What::Pause => visitor.pause(target_in(&target)?).await.map(|()| done("Paused"))?,
         What::Resume => visitor.resume(target_in(&target)?).await.map(|()| done("Resumed"))?,
+        What::PauseNodes => switch_nodes(&visitor, true).await.map(|()| done("Every node is paused"))?,
+        What::ResumeNodes => switch_nodes(&visitor, false).await.map(|()| done("Every node is resumed"))?,
         What::Stop => {
             visitor.stop(target_in(&target)?, Stop::default()).await.map(|_| done("Asked to stop"))?
         }
@@ -132,4 +136,12 @@ async fn act(handle: &Handle, action: Option<Action>, mut selection: Selection) 
             return Ok(format!("Runs changed: {changed}{}", skipped.unwrap_or_default()));
         }
     }
+}
+
+async fn switch_nodes(handle: &Handle, to_paused: bool) -> Result<(), tidegate::Error> {
+    for node in handle.nodes().await?.into_iter().filter(|node| node.paused.is_some() != to_paused) {
+        let target = Target::node(node.name.as_str());
+        if to_paused { handle.pause(target).await? } else { handle.resume(target).await? }
+    }
+    Ok(())
 }

@@ -8,12 +8,33 @@ use tidegate::api::{GateView, RunQuery};
 use tidegate::{Error, Target};
 
 use super::parts::{
-    Search, address, button, card, change, choice, field, gate_state, grouped, live, meter, named, number,
+    Search, address, badge, button, card, change, choice, field, grouped, live, meter, named, number,
     reasons, span, switch, table, tile, when,
 };
 use super::session::Visitor;
 use super::{chart, runs};
 use crate::extract::{Path, Query};
+
+/// A badge's tone and words, unless the gate is open.
+fn obstacle(gate: &GateView) -> Option<(&'static str, String)> {
+    Some(match gate {
+        GateView { paused: Some(_), .. } => ("warn", "paused".into()),
+        GateView { blocked: Some(_), .. } => ("bad", "breaker open".into()),
+        GateView { blackout_until: Some(_), .. } => ("plain", "blackout".into()),
+        GateView { closed_until: Some(_), .. } => ("plain", "closed".into()),
+        GateView { blocked_keys: count @ 1.., .. } => ("warn", format!("keys blocked: {count}")),
+        _ => return None,
+    })
+}
+
+/// What passes through a gate that is shut isn't open, whatever its own state.
+fn gate_state(own: &GateView, passes: &[String], all: &[GateView]) -> Markup {
+    let mut passed = all.iter().filter(|gate| passes.contains(&gate.name));
+    let of_gate =
+        |gate: &GateView| obstacle(gate).map(|(tone, words)| (tone, format!("{}: {words}", gate.name)));
+    let (tone, words) = obstacle(own).or_else(|| passed.find_map(of_gate)).unwrap_or(("good", "open".into()));
+    badge(tone, words)
+}
 
 fn in_use(gate: &GateView) -> Markup {
     meter(gate.in_flight, gate.concurrency().map(Into::into))
@@ -21,14 +42,14 @@ fn in_use(gate: &GateView) -> Markup {
 
 pub(super) async fn jobs(visitor: Visitor, Query(search): Query<Search>) -> Response {
     let content = async {
-        let mut jobs = visitor.jobs().await?;
+        let (mut jobs, gates) = (visitor.jobs().await?, visitor.gates().await?);
         // Only a page of them is shown, so a backlog must come first.
         jobs.sort_by_key(|job| Reverse(job.counts.waiting.checked_ilog10()));
         let rows = jobs.iter().filter(|job| search.finds(&job.name)).map(|job| {
             html! {
                 td { (named("job", &job.name)) }
                 td.faint { @if let Some(kind) = job.kind { (kind) } @else { "not defined" } }
-                td { (gate_state(&job.gate)) } td { (in_use(&job.gate)) }
+                td { (gate_state(&job.gate, &job.gates, &gates)) } td { (in_use(&job.gate)) }
                 (number(job.counts.waiting)) (number(job.counts.scheduled))
                 (number(job.counts.succeeded)) (number(job.counts.failed))
                 td { @if let Some(next) = job.schedules.iter().filter_map(|each| each.next).min() { (when(next)) } }
@@ -55,10 +76,10 @@ pub(super) async fn jobs(visitor: Visitor, Query(search): Query<Search>) -> Resp
 pub(super) async fn gates(visitor: Visitor, Query(search): Query<Search>) -> Response {
     let content = async {
         let (gates, routes) = (visitor.gates().await?, visitor.routes().await?);
-        let list = |kind: &str, when_empty, all: Vec<&GateView>| {
-            let rows = all.into_iter().filter(|gate| search.finds(&gate.name)).map(|gate| {
+        let list = |kind: &str, when_empty, all: Vec<(&GateView, &[String])>| {
+            let rows = all.into_iter().filter(|(gate, _)| search.finds(&gate.name)).map(|(gate, passes)| {
                 html! {
-                    td { (named(kind, &gate.name)) } td { (gate_state(gate)) } td { (in_use(gate)) }
+                    td { (named(kind, &gate.name)) } td { (gate_state(gate, passes, &gates)) } td { (in_use(gate)) }
                     (number(gate.waiting)) (number(gate.queued))
                     td.wide { @for limit in &gate.limits { code { (limit.key) "=" (limit.value) } " " } }
                 }
@@ -70,8 +91,8 @@ pub(super) async fn gates(visitor: Visitor, Query(search): Query<Search>) -> Res
             )
         };
         let lists = html! {
-            (card("Gates", list("gate", "No gate is defined. A gate is a limit that jobs and routes share.", gates.iter().collect())))
-            (card("Routes", list("route", "No route is defined. A route guards live requests.", routes.iter().map(|route| &route.gate).collect())))
+            (card("Gates", list("gate", "No gate is defined. A gate is a limit that jobs and routes share.", gates.iter().map(|gate| (gate, &[][..])).collect())))
+            (card("Routes", list("route", "No route is defined. A route guards live requests.", routes.iter().map(|route| (&route.gate, &route.gates[..])).collect())))
         };
         Ok(html! { (search.form()) (live("gates", lists)) })
     };
@@ -169,9 +190,10 @@ async fn panel(visitor: &Visitor, target: Target, gate: &GateView, own: Own<'_>)
             }
         }
     });
+    let gates = if own.gates.is_empty() { Vec::new() } else { visitor.gates().await? };
     let state = html! {
         div.row.bar {
-            (gate_state(gate))
+            (gate_state(gate, own.gates, &gates))
             @if let Some(pause) = &gate.paused { span.faint { "by " (pause.by) ", " (when(pause.at)) } }
             @if !own.gates.is_empty() { span.faint { "Passes through" } @for each in own.gates { (named("gate", each)) } }
             span.grow {}

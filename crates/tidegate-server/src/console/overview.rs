@@ -117,7 +117,7 @@ pub(super) async fn page(visitor: Visitor) -> Response {
         let hour = |read: fn(&ReportRow) -> u64| grouped(by_job.iter().map(read).sum::<u64>());
         let page = html! {
             (card("Needs attention", html! {
-                div.stacks { (table(&["Problem", "Where", "Why", ""], calm, rows)) }
+                (table(&["Problem", "Where", "Why", ""], calm, rows))
                 @if concerns.len() > MOST_SHOWN { p.empty { "And " (concerns.len() - MOST_SHOWN) " more." } }
             }))
             div.tiles {

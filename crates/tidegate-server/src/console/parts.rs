@@ -3,11 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use maud::{Markup, html};
+use maud::{Markup, PreEscaped, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use tidegate::api::GateView;
-use tidegate::defs::show_duration;
+use tidegate::defs::{parse_duration, show_duration};
 use tidegate::{Reason, RunId, RunState, Time};
 
 use super::ROOT;
@@ -26,14 +25,23 @@ pub(super) fn card(title: &str, content: Markup) -> Markup {
 /// A heading that ends in `#` is over numbers.
 pub(super) fn table(headings: &[&str], when_empty: &str, rows: impl IntoIterator<Item = Markup>) -> Markup {
     let rows: Vec<Markup> = rows.into_iter().collect();
+    let labels: Vec<Markup> = headings.iter().map(|each| html! { (each.trim_end_matches('#')) }).collect();
     html! {
         @if rows.is_empty() { p.empty { (when_empty) } } @else {
             div.scroll { table {
-                thead { tr { @for each in headings { th.n[each.ends_with('#')] { (each.trim_end_matches('#')) } } } }
-                tbody { @for row in rows { tr { (row) } } }
+                thead { tr { @for (each, label) in headings.iter().zip(&labels) { th.n[each.ends_with('#')] { (label) } } } }
+                tbody { @for row in rows { tr { (labelled(&row, &labels)) } } }
             } }
         }
     }
+}
+
+/// A phone shows no row of headings, so each cell carries its own. Text is escaped, so only a cell has `<td`.
+fn labelled(row: &Markup, labels: &[Markup]) -> Markup {
+    let cells = row.0.split("<td").skip(1).enumerate().map(|(at, cell)| {
+        format!("<td data-label=\"{}\"{cell}", labels.get(at).map_or("", |label| &label.0))
+    });
+    PreEscaped(cells.collect())
 }
 
 pub(super) fn grouped(count: impl Into<u64>) -> String {
@@ -83,17 +91,6 @@ pub(super) fn tone(state: RunState) -> &'static str {
     }
 }
 
-pub(super) fn gate_state(gate: &GateView) -> Markup {
-    html! {
-        @if gate.paused.is_some() { (badge("warn", "paused")) }
-        @else if gate.blocked.is_some() { (badge("bad", "breaker open")) }
-        @else if gate.blackout_until.is_some() { (badge("plain", "blackout")) }
-        @else if gate.closed_until.is_some() { (badge("plain", "closed")) }
-        @else if gate.blocked_keys > 0 { (badge("warn", format_args!("keys blocked: {}", gate.blocked_keys))) }
-        @else { (badge("good", "open")) }
-    }
-}
-
 pub(super) fn meter(used: impl Into<u64>, limit: Option<u64>) -> Markup {
     let used = used.into();
     html! {
@@ -132,11 +129,21 @@ pub(super) fn address(path: &str, query: impl Serialize) -> String {
 
 pub(super) fn reasons(reasons: &[Reason]) -> Markup {
     html! {
-        ul.reasons { @for reason in reasons { li {
-            (reason.message) " " span.faint { (link(&reason.subject, &reason.subject)) }
-            @if let Some(until) = reason.until { span.faint { ", ends " (when(until)) } }
+        ul.reasons { @for Reason { subject, message, until, .. } in reasons { li {
+            @let in_words = subject.replacen('/', " ", 1);
+            @if let Some((before, after)) = message.split_once(&in_words) {
+                (before) (link(subject, &in_words)) (after)
+            } @else { (message) }
+            @if let Some(until) = until.filter(|_| !has_duration(message)) { span.faint { "; ends " (when(until)) } }
         } } }
     }
+}
+
+/// Most messages say how long is left. The code can't tell which, since a step's quotes another run's.
+fn has_duration(message: &str) -> bool {
+    message
+        .split([' ', ':', ';'])
+        .any(|word| word.ends_with(char::is_alphabetic) && parse_duration(word).is_ok())
 }
 
 /// A form that `changes` carries out. With `question`, the script asks first.

@@ -42,16 +42,16 @@ pub(super) async fn page(visitor: Visitor, Query(Window { name, span }): Query<W
         });
         let period = format!("{} to {} UTC", utc(timeline.from), utc(timeline.to));
         let shown = html! {
-            (table(&["What", "Next tick", &period], "No schedule, blackout or shift was found.", rows))
+            (table(&["What", "Next tick", "Timeline"], "No schedule, blackout or shift was found.", rows))
             @if timeline.left_out > 0 { p.empty { "And " (timeline.left_out) " more. Search for them." } }
         };
         Ok(html! {
             form.row.filters role="search" {
                 (field("Name", "name", &name, "any")) (choice("Ahead", "span", span, &["1h", "6h", "24h", "7d", "31d"]))
                 button { "Show" } span.grow {}
-                (badge("busy", "tick")) (badge("good", "shift")) (badge("bad", "blackout"))
+                span.row { (badge("busy", "tick")) (badge("good", "shift")) (badge("bad", "blackout")) }
             }
-            (live("timeline", card("Timeline", shown)))
+            (live("timeline", card(&period, shown)))
         })
     };
     visitor.show("/schedules", "Schedules", content).await

@@ -4,7 +4,9 @@ use axum::response::Response;
 use maud::html;
 use tidegate::api::{Severity, SourceState};
 
-use super::parts::{PAGE, Search, badge, card, link, live, meter, named, number, switch, table, when};
+use super::parts::{
+    PAGE, Search, badge, button, card, change, link, live, meter, named, number, switch, table, when,
+};
 use super::session::Visitor;
 use crate::extract::Query;
 
@@ -43,7 +45,13 @@ pub(super) async fn nodes(visitor: Visitor) -> Response {
             }
         });
         let page = html! {
-            (card("Nodes", table(&["Node", "State", "Slots", "Started", "Labels", ""], "No node is up.", nodes)))
+            (card("Nodes", html! {
+                (table(&["Node", "State", "Slots", "Started", "Labels", ""], "No node is up.", nodes))
+                @if visitor.may_operate() && status.nodes.len() > 1 { div.row.controls {
+                    (change("pause-nodes", "", Some("Pause every node?"), html! { button { "Pause all" } }))
+                    (button("resume-nodes", "", "Resume all"))
+                } }
+            }))
             (card("Workers", table(&["Worker", "Attempts#", "Last call", "Jobs"], "No remote worker has called in the last five minutes.", workers)))
             (card("Assignments", table(&["Assignment", "State", "Shift", "Awaiting", "Nodes"], "None is defined, so any node takes any run.", assignments)))
             (card("Exclusions", table(&["Exclusion", "Held by", "Jobs"], "None is defined.", exclusions)))
