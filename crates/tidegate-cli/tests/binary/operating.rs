@@ -99,6 +99,35 @@ fn a_failed_run_blocks_its_key_until_it_is_dealt_with() {
 }
 
 #[test]
+fn an_ordered_gate_is_one_line_for_all_of_its_jobs() {
+    let server = Server::start(
+        "[gate.g]\nordered = true\n[job.a]\nworker = true\ngates = 'g'\n[job.b]\nworker = true\ngates = 'g'\npriority = 9",
+    );
+    submit_all(&server, ["a", "b", "a"].map(|job| json!({"job": job, "key": "queue"})));
+    let mut results = json!([]);
+    for run in 1..=3 {
+        let taken = server.work(json!({"jobs": ["a", "b"], "max": 3, "results": results}))["attempts"].take();
+        assert_eq!((taken.as_array().unwrap().len(), &taken[0]["run"]), (1, &json!(run)));
+        results = json!([{"token": taken[0]["token"], "state": "succeeded"}]);
+    }
+}
+
+#[test]
+fn failed_runs_are_replayed_by_id_by_number_or_all() {
+    let server = Server::start("[job.a]\nshell = 'false'");
+    let runs = [(); 5].map(|()| server.submit("a", json!({})));
+    runs.iter().for_each(|run| _ = server.finished(*run));
+    server.cli(&["pause", "job/a"]);
+    let replay = |arguments: &[&str]| {
+        server.cli(&[&["replay"], arguments].concat());
+        runs.into_iter().filter(|run| server.run(*run)["state"] == "failed").collect::<Vec<_>>()
+    };
+    assert_eq!(replay(&["4"]), [1, 2, 3, 5]);
+    assert_eq!(replay(&["--job", "a", "--limit", "2"]), [3, 5]);
+    assert!(replay(&["--job", "a"]).is_empty());
+}
+
+#[test]
 fn bulk_actions_go_through_pages() {
     let server = Server::start("[job.a]\nworker = true\n[job.b]\nworker = true");
     for _ in 0..3 {

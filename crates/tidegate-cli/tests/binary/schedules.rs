@@ -28,6 +28,51 @@ fn each_tick_makes_one_run_through_kills() {
     assert_eq!((&server.run(1)["user"], &server.run(1)["key"]), (&json!("schedule"), &json!("cron")));
 }
 
+/// Of a job's runs, the oldest first.
+fn ticks(server: &Server, job: &str) -> Vec<Time> {
+    let page = server.get(&format!("/v1/runs?job={job}&limit=1000"));
+    let runs = page["runs"].as_array().unwrap().iter().rev();
+    runs.map(|run| run["scheduled_at"].as_str().unwrap().parse().unwrap()).collect()
+}
+
+#[test]
+fn ticks_missed_in_a_blackout_run_once_or_many_times_afterwards() {
+    let definitions = |blackout: &str| {
+        let job = |missed| {
+            format!(
+                "[job.{missed}]\nworker = true\ngates = 'g'\nschedule = {{ every = '100ms', missed = '{missed}', overlap = 'allow' }}\n"
+            )
+        };
+        format!("[calendar.always]\nweekly = 'daily'\n[gate.g]\n{blackout}\n{}{}", job("all"), job("latest"))
+    };
+    let server = Server::start(&definitions("blackout = 'always'"));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!(server.get("/v1/runs")["runs"], json!([]));
+    server.write("tidegate.toml", definitions(""));
+    let end = Time::now();
+    server.cli(&["apply", "tidegate.toml"]);
+    let missed = |job| {
+        let made =
+            until("a later tick", || Some(ticks(&server, job)).filter(|made| made.last() > Some(&end)));
+        made.iter().filter(|tick| **tick < end).count()
+    };
+    let (all, latest) = (missed("all"), missed("latest"));
+    assert!(all >= 4 && latest <= 1, "{all} and {latest}");
+}
+
+#[test]
+fn a_node_with_no_schedules_makes_no_tick_and_still_works() {
+    let mut server = Server::start_with(
+        "[job.a]\nworker = true\nschedule = { every = '100ms' }\n[job.b]\nshell = 'sleep 0.3'",
+        &["--no-schedules"],
+    );
+    assert_eq!(server.finished(server.submit("b", json!({})))["state"], "succeeded");
+    assert!(ticks(&server, "a").is_empty());
+    server.arguments.pop();
+    server.crash_and_restart();
+    until("a tick", || ticks(&server, "a").pop());
+}
+
 #[test]
 fn a_command_is_told_its_tick() {
     let server = Server::start(

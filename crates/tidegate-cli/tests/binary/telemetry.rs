@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Backend, Reply, Server, Wire, has, until};
+use crate::support::{BINARY, Backend, Reply, Server, Wire, has, until};
 
 #[test]
 fn prometheus_accepts_the_metrics_and_the_alert_rules() {
@@ -57,6 +57,30 @@ fn a_trace_reaches_the_work_across_a_restart() {
 }
 
 #[test]
+fn a_trace_reaches_calls_workers_and_steps() {
+    let backend = Backend::start(|_| Reply::Status(200));
+    let server = Server::start(&format!(
+        "[job.call]\nhttp = {{ url = '{}' }}\n[job.remote]\nworker = true\n[job.both]\nsteps = [{{ job = 'call' }}, {{ job = 'remote' }}]",
+        backend.url
+    ));
+    for job in ["call", "remote", "both"] {
+        let submitted =
+            server.program(BINARY).args(["submit", job]).env("TRACEPARENT", TRACE).output().unwrap();
+        assert!(submitted.status.success(), "{submitted:?}");
+    }
+    until("both calls", || (backend.count() == 2).then_some(()));
+    backend.calls().iter().for_each(|call| assert_eq!(call.headers["traceparent"], TRACE));
+    for _ in 0..2 {
+        assert_eq!(
+            server.work(json!({"jobs": ["remote"], "max": 1, "wait": 60}))["attempts"][0]["traceparent"],
+            TRACE
+        );
+    }
+    server.finished(server.submit("call", json!({})));
+    assert!(!backend.calls()[2].headers.contains_key("traceparent"));
+}
+
+#[test]
 fn spans_reach_a_collector() {
     let collector = Backend::start(|_| Reply::Status(200));
     let mut server = Server::new("[job.a]\nshell = 'true'\n");
@@ -80,4 +104,16 @@ fn metrics_tell_of_a_store_that_is_down() {
     has(page(), "tidegate_ready 1");
     database.crash();
     until("the outage to show", || page().contains("tidegate_ready 0").then_some(()));
+}
+
+#[test]
+fn nodes_that_share_a_name_are_one_series() {
+    let database = tidegate_lab::Postgres::start();
+    let [node, _other] = ["3", "4"].map(|slots| {
+        Server::node("", &tidegate_lab::url(database.port), &["--node", "twin", "--slots", slots])
+    });
+    until("the nodes to meet", || (node.get("/v1/status")["nodes"].as_array()?.len() == 2).then_some(()));
+    let page = node.raw(&node.token, "GET", "/metrics", "").text().unwrap();
+    let series: Vec<&str> = page.lines().filter(|line| line.starts_with("tidegate_node_slots{")).collect();
+    assert_eq!(series, [r#"tidegate_node_slots{node="twin"} 7"#]);
 }
