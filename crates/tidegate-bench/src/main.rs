@@ -8,14 +8,19 @@
 //! | `routes`, `layer` | The proxy beside HAProxy, and the guard alone |
 //! | `pool`, `adapters`, `sources` | The pool beside deadpool, and each client beside a bare loop |
 //! | `console` | Pages over a large store, and what an open one costs |
+//! | `goals`, `peers`, `contest`, `chart` | Other products in the same run, and the ratios to them |
 //! | `rig`, `client` | A node in a scratch folder, and a lean HTTP client |
 
 mod adapters;
+mod chart;
 mod client;
 mod console;
+mod contest;
 mod footprint;
+mod goals;
 mod layer;
 mod library;
+mod peers;
 mod pool;
 mod remote;
 mod rig;
@@ -57,11 +62,16 @@ struct Arguments {
     /// Be the client process of the first scenario
     #[arg(long, hide = true)]
     client_of: Option<std::net::SocketAddr>,
+    #[command(flatten)]
+    contest: contest::Options,
 }
 
 fn main() -> Result<()> {
     tidegate::keeper::enter();
-    let Arguments { scenarios, repeat, scale, postgres, once, bare, client_of } = Arguments::parse();
+    let Arguments { scenarios, repeat, scale, postgres, once, bare, client_of, contest } = Arguments::parse();
+    if contest.peers {
+        return contest::run(&scenarios, repeat, scale, &contest);
+    }
     rig::ON_POSTGRES.store(postgres, Relaxed);
     let applies = |scenario: &Scenario| postgres || !scenario.needs_postgres();
     ensure!(client_of.is_some() || scenarios.iter().all(applies), "that scenario needs --postgres");

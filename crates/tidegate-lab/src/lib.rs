@@ -5,6 +5,7 @@
 //! | `daemon`, `certificates` | What every server needs |
 //! | `postgres`, `mariadb` | Databases; PostgreSQL's standby, and PgBouncer before it |
 //! | `rabbitmq`, `mosquitto` | Brokers |
+//! | `redis` | The store of a peer in the benchmarks |
 //! | `file_servers` | vsftpd and OpenSSH |
 //! | `proxy` | A TCP proxy that can cut, stall and delay |
 
@@ -16,6 +17,7 @@ mod mosquitto;
 mod postgres;
 mod proxy;
 mod rabbitmq;
+mod redis;
 
 pub use certificates::make_certificates;
 pub use daemon::{connections_to, lasting_port};
@@ -25,3 +27,4 @@ pub use mosquitto::Mosquitto;
 pub use postgres::{Bouncer, Postgres, url};
 pub use proxy::{Fault, Proxy};
 pub use rabbitmq::Rabbitmq;
+pub use redis::Redis;
