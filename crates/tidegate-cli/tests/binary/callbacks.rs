@@ -6,7 +6,7 @@ use crate::support::{Backend, Reply};
 use crate::support::{Server, has, outcomes, until};
 
 /// With no token but the one in the URL.
-fn call_back(server: &Server, url: &str, body: Value) -> (u16, Value) {
+pub fn call_back(server: &Server, url: &str, body: Value) -> (u16, Value) {
     let answer = server.raw("", "POST", &url[url.find("/v1/").unwrap()..], body.to_string());
     (answer.status().as_u16(), serde_json::from_str(&answer.text().unwrap()).unwrap())
 }
@@ -146,29 +146,4 @@ fn calls_and_workers_are_given_the_url() {
     std::thread::sleep(std::time::Duration::from_millis(1500));
     call_back(&server, taken[0]["callback_url"].as_str().unwrap(), json!({"state": "succeeded"}));
     assert_eq!(outcomes(&server.run(runs[1])), ["succeeded"]);
-}
-
-#[test]
-fn a_statement_hands_over_and_frees_its_connection_which_has_keepalives() {
-    let database = tidegate_lab::Postgres::start();
-    database.sql("CREATE TABLE work (url text, port int)").unwrap();
-    let server = Server::start(&format!(
-        "[connection.db]\nurl = '{}'\nmax = 1\n[job.a]\nasync = true\nsql.connection = 'db'\n\
-         sql.statement = 'INSERT INTO work VALUES ($1, inet_client_port())'\nsql.params = ['{{{{ run.callback_url }}}}']",
-        tidegate_lab::url(database.port)
-    ));
-    let runs = [(); 2].map(|()| server.submit("a", json!({})));
-    runs.iter().for_each(|run| _ = server.await_state(*run, "awaiting"));
-    for url in database.sql("SELECT url FROM work").unwrap().lines() {
-        assert_eq!(call_back(&server, url, json!({"state": "succeeded"})).0, 200);
-    }
-    assert!(runs.iter().all(|run| server.finished(*run)["state"] == "succeeded"));
-
-    // The kernel lists a socket's ends, state, queues and timer. Timer 2 is the keepalive's.
-    let port: u16 = database.sql("SELECT max(port) FROM work").unwrap().parse().unwrap();
-    let ends = format!(":{port:04X} 0100007F:{:04X} ", database.port);
-    until("a keepalive", || {
-        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
-        sockets.split_once(&ends)?.1.split(' ').nth(2)?.starts_with("02:").then_some(())
-    });
 }

@@ -2,6 +2,7 @@
 //! repeats are counted at the backend.
 
 mod load;
+mod monitoring;
 mod month_end;
 mod nodes;
 mod postgres;

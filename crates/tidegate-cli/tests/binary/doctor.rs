@@ -1,12 +1,11 @@
 //! `doctor`.
 
 use serde_json::json;
-use tidegate_lab::{Postgres, url};
 
-use crate::support::{Backend, Reply, Server, has, until};
+use crate::support::{Backend, Reply, Server, has};
 
 /// What it prints, with one space between words.
-fn findings(server: &Server) -> String {
+pub fn findings(server: &Server) -> String {
     String::from_utf8_lossy(&server.output(&["doctor"]).stdout)
         .split_whitespace()
         .collect::<Vec<_>>()
@@ -27,7 +26,7 @@ fn the_doctor_fails_only_on_an_error() {
 }
 
 #[test]
-fn the_doctor_names_what_jobs_lack() {
+fn sqlite_the_doctor_names_what_jobs_lack() {
     let server = Server::start("[job.old]\nworker = true");
     server.submit("old", json!({}));
     server.write(
@@ -54,7 +53,7 @@ fn the_doctor_names_what_jobs_lack() {
 }
 
 #[test]
-fn the_doctor_warns_of_a_job_that_can_crowd_out_an_async_one_until_it_is_limited() {
+fn sqlite_the_doctor_warns_of_a_job_that_can_crowd_out_an_async_one_until_it_is_limited() {
     let backend = Backend::start(|_| Reply::Status(200));
     let jobs = format!(
         "[job.hand]\nasync = true\nhttp = {{ url = '{0}' }}\n[job.bulk]\nhttp = {{ url = '{0}' }}\n",
@@ -72,39 +71,5 @@ fn the_doctor_warns_of_a_job_that_can_crowd_out_an_async_one_until_it_is_limited
         server.write("tidegate.toml", format!("{jobs}{cure}"));
         server.cli(&["apply", "tidegate.toml"]);
         has(findings(&server), "ok jobs: every job has a place to run");
-    }
-}
-
-#[test]
-fn the_doctor_sees_a_clusters_nodes_store_and_pools() {
-    let database = Postgres::start();
-    let address = url(database.port);
-    let definitions = format!(
-        "[job.bound]\nshell = 'true'\n[assignment.big]\nmatch = {{ jobs = 'bound' }}\nnodes = 'big'\nexclusive = true
-        [connection.wide]\nurl = '{address}'\nmax = 60\n[connection.narrow]\nurl = '{address}'\nmax = 2
-        [connection.wrong]\nurl = '{address}-absent'
-        [job.eager]\nsql = {{ connection = 'narrow', statement = 'SELECT 1' }}\nconcurrency = 5"
-    );
-    let node = Server::node(&definitions, &address, &["--node", "twin"]);
-    let _other = Server::node(&definitions, &address, &["--node", "twin", "--label", "big"]);
-    database.administer("ALTER SYSTEM SET fsync = off");
-    database.administer("SELECT pg_reload_conf()");
-    let mut found = String::new();
-    for part in [
-        "warning connection/wide: the nodes' pools may open 120 sessions, and the server allows ",
-        "warning connection/narrow: job eager may run 5 at once, and the pools have only 4 connections",
-        "error connection/wrong: can't connect: ",
-        "warning node/twin: several nodes have this name",
-        "warning job/bound: only node twin would run it",
-        "error store: fsync is off",
-        "ok replication: the database has no standby",
-    ] {
-        // The other node is known from its heartbeats.
-        until(part, || {
-            found.contains(part).then_some(()).or_else(|| {
-                found = findings(&node);
-                None
-            })
-        });
     }
 }

@@ -99,7 +99,7 @@ fn a_failed_run_blocks_its_key_until_it_is_dealt_with() {
 }
 
 #[test]
-fn an_ordered_gate_is_one_line_for_all_of_its_jobs() {
+fn sqlite_an_ordered_gate_is_one_line_for_all_of_its_jobs() {
     let server = Server::start(
         "[gate.g]\nordered = true\n[job.a]\nworker = true\ngates = 'g'\n[job.b]\nworker = true\ngates = 'g'\npriority = 9",
     );
@@ -113,7 +113,7 @@ fn an_ordered_gate_is_one_line_for_all_of_its_jobs() {
 }
 
 #[test]
-fn failed_runs_are_replayed_by_id_by_number_or_all() {
+fn sqlite_failed_runs_are_replayed_by_id_by_number_or_all() {
     let server = Server::start("[job.a]\nshell = 'false'");
     let runs = [(); 5].map(|()| server.submit("a", json!({})));
     runs.iter().for_each(|run| _ = server.finished(*run));

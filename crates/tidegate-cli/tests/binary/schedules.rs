@@ -36,7 +36,7 @@ fn ticks(server: &Server, job: &str) -> Vec<Time> {
 }
 
 #[test]
-fn ticks_missed_in_a_blackout_run_once_or_many_times_afterwards() {
+fn sqlite_ticks_missed_in_a_blackout_run_once_or_many_times_afterwards() {
     let definitions = |blackout: &str| {
         let job = |missed| {
             format!(
@@ -61,7 +61,7 @@ fn ticks_missed_in_a_blackout_run_once_or_many_times_afterwards() {
 }
 
 #[test]
-fn a_node_with_no_schedules_makes_no_tick_and_still_works() {
+fn sqlite_a_node_with_no_schedules_makes_no_tick_and_still_works() {
     let mut server = Server::start_with(
         "[job.a]\nworker = true\nschedule = { every = '100ms' }\n[job.b]\nshell = 'sleep 0.3'",
         &["--no-schedules"],

@@ -105,15 +105,3 @@ fn metrics_tell_of_a_store_that_is_down() {
     database.crash();
     until("the outage to show", || page().contains("tidegate_ready 0").then_some(()));
 }
-
-#[test]
-fn nodes_that_share_a_name_are_one_series() {
-    let database = tidegate_lab::Postgres::start();
-    let [node, _other] = ["3", "4"].map(|slots| {
-        Server::node("", &tidegate_lab::url(database.port), &["--node", "twin", "--slots", slots])
-    });
-    until("the nodes to meet", || (node.get("/v1/status")["nodes"].as_array()?.len() == 2).then_some(()));
-    let page = node.raw(&node.token, "GET", "/metrics", "").text().unwrap();
-    let series: Vec<&str> = page.lines().filter(|line| line.starts_with("tidegate_node_slots{")).collect();
-    assert_eq!(series, [r#"tidegate_node_slots{node="twin"} 7"#]);
-}

@@ -4,6 +4,7 @@ use serde_json::json;
 use tidegate_lab::{Bouncer, Mariadb, Postgres, make_certificates, url};
 
 use super::{await_count, await_failure, output_text};
+use crate::callbacks::call_back;
 use crate::support::{Server, has, outcomes, until};
 
 const INPUT: &str = r#"{"big": 9223372036854775807, "exact": 12345678901234567890.123456789012345678, "none": null, "yes": true,
@@ -178,4 +179,29 @@ fn postgres_is_verified_and_gets_none_of_the_stores_settings() {
         server.submit(name, json!({}));
         has(await_failure(&server, name), cause);
     }
+}
+
+#[test]
+fn a_statement_hands_over_and_frees_its_connection_which_has_keepalives() {
+    let database = Postgres::start();
+    database.sql("CREATE TABLE work (url text, port int)").unwrap();
+    let server = Server::start(&format!(
+        "[connection.db]\nurl = '{}'\nmax = 1\n[job.a]\nasync = true\nsql.connection = 'db'\n\
+         sql.statement = 'INSERT INTO work VALUES ($1, inet_client_port())'\nsql.params = ['{{{{ run.callback_url }}}}']",
+        url(database.port)
+    ));
+    let runs = [(); 2].map(|()| server.submit("a", json!({})));
+    runs.iter().for_each(|run| _ = server.await_state(*run, "awaiting"));
+    for address in database.sql("SELECT url FROM work").unwrap().lines() {
+        assert_eq!(call_back(&server, address, json!({"state": "succeeded"})).0, 200);
+    }
+    assert!(runs.iter().all(|run| server.finished(*run)["state"] == "succeeded"));
+
+    // The kernel lists a socket's ends, state, queues and timer. Timer 2 is the keepalive's.
+    let port: u16 = database.sql("SELECT max(port) FROM work").unwrap().parse().unwrap();
+    let ends = format!(":{port:04X} 0100007F:{:04X} ", database.port);
+    until("a keepalive", || {
+        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        sockets.split_once(&ends)?.1.split(' ').nth(2)?.starts_with("02:").then_some(())
+    });
 }
