@@ -104,7 +104,7 @@ fn keep() -> io::Result<()> {
         signal_hook::flag::register(signal as i32, Arc::default())?;
     }
     tree::adopt_orphans()?;
-    let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut lines = BufReader::new(socket.try_clone()?).lines();
     let orders: Orders = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
     // A restarted node waits for this lock. If ours has died already, that wait may be over.
@@ -113,12 +113,12 @@ fn keep() -> io::Result<()> {
     if u32::try_from(getppid().as_raw()) != Ok(orders.node) {
         return Ok(());
     }
-    let mut notify =
-        |notice: Notice| socket.write_all(format!("{}\n", serde_json::to_string(&notice)?).as_bytes());
-    let (grace, lease) = (orders.grace, orders.lease);
-    let leader = match launch::launch(orders) {
+    let (grace, lease, its_socket) = (orders.grace, orders.lease, socket.try_clone()?);
+    // The command's own process says so, or a keeper that is killed at once would leave it unknown.
+    let announce = move || notify(&its_socket, Notice::Started(std::process::id().cast_signed()));
+    let leader = match launch::launch(orders, announce) {
         Ok(leader) => leader,
-        Err(cause) => return notify(Notice::Ended(Exit::NotStarted(cause))),
+        Err(cause) => return notify(&socket, Notice::Ended(Exit::NotStarted(cause))),
     };
     let (tell, happenings) = mpsc::channel();
     let tell_of_tree = tell.clone();
@@ -138,9 +138,11 @@ fn keep() -> io::Result<()> {
         tree::signal(leader, Signal::SIGKILL);
         return Err(error);
     }
-    // The node may be gone, and the processes must be ended all the same.
-    let _ = notify(Notice::Started(leader.as_raw()));
-    notify(Notice::Ended(watch(leader, grace, lease, &happenings)))
+    notify(&socket, Notice::Ended(watch(leader, grace, lease, &happenings)))
+}
+
+fn notify(mut socket: &UnixStream, notice: Notice) -> io::Result<()> {
+    socket.write_all(format!("{}\n", serde_json::to_string(&notice)?).as_bytes())
 }
 
 fn watch(

@@ -16,7 +16,12 @@ struct Account {
 }
 
 /// Gives the process that leads the command's group, or the reason that there is none.
-pub(super) fn launch(orders: Orders) -> Result<Pid, String> {
+/// `announce` runs in that process, before its program.
+#[expect(unsafe_code, reason = "std has no safe way to run code in a child")]
+pub(super) fn launch(
+    orders: Orders,
+    announce: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) -> Result<Pid, String> {
     let Orders { arguments, dir, user, env, input, .. } = orders;
     if !dir.is_dir() {
         return Err(format!("the folder {} does not exist", dir.display()));
@@ -25,6 +30,8 @@ pub(super) fn launch(orders: Orders) -> Result<Pid, String> {
     command.args(&arguments[1..]).current_dir(&dir).env_clear().stdin(Stdio::piped()).process_group(0);
     let account = user.map(|name| account(&name, &mut command)).transpose()?.flatten();
     command.envs(env);
+    // SAFETY: the keeper has one thread here, so the child inherits no lock that is held.
+    unsafe { command.pre_exec(announce) };
     before_exec(&mut command, account);
     let mut child = command
         .spawn()
