@@ -5,29 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use tidegate::{Attempt, Submission, Target};
+use tidegate::{Attempt, Failure, Target};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::rig::{CALLERS, Input, NOOP, Rig, noop, per_second, preload, serve, succeeded};
-use crate::scheduling::{self, Rule};
-
-#[derive(Clone, Copy, Default)]
-pub struct Shape {
-    pub limit: Option<u64>,
-    pub keys: Option<u64>,
-    /// Runs that are still waiting when the measurement ends.
-    pub behind: u64,
-    /// How many runs are held back, and by what.
-    pub blocked: Option<(u64, Rule)>,
-    pub schedules: u64,
-    pub jobs: u64,
-    pub padding: usize,
-    pub outputs: bool,
-    pub nodes: u64,
-    pub old_snapshot: bool,
-    pub delayed: bool,
-}
+use crate::shape::Shape;
 
 /// What the handlers saw, so that speed is never bought with a limit or an order.
 #[derive(Default)]
@@ -41,15 +24,18 @@ struct Witness {
 }
 
 impl Witness {
-    async fn handle(&self, id: u64, shape: Shape, runs: u64) {
+    async fn handle(&self, id: u64, shape: &Shape, runs: u64) {
+        if !shape.pause(id).is_zero() {
+            tokio::time::sleep(shape.pause(id)).await;
+        }
         if shape.limit.is_some() {
             self.most_running.fetch_max(self.running.fetch_add(1, Relaxed) + 1, Relaxed);
             // Without this no two would overlap, and the count would show nothing.
             tokio::task::yield_now().await;
             self.running.fetch_sub(1, Relaxed);
         }
-        if let Some(keys) = shape.keys
-            && self.next_of_key[(id % keys) as usize].fetch_add(1, Relaxed) != id / keys
+        if let Some(keys) = shape.keys.filter(|_| shape.ordered)
+            && self.next_of_key[shape.deal(id, runs, keys) as usize].swap(id + 1, Relaxed) > id
         {
             self.out_of_order.fetch_add(1, Relaxed);
         }
@@ -60,13 +46,7 @@ impl Witness {
 }
 
 pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
-    let jobs: Vec<String> = (0..shape.jobs.max(1)).map(|job| format!("noop{job}")).collect();
-    let limit = shape.limit.map_or("'unlimited'".into(), |limit| limit.to_string());
-    let (blocked, rule) = shape.blocked.unwrap_or((0, scheduling::KEYS));
-    let mut definitions = format!("{}\n{}", rule.definitions, scheduling::schedules(shape.schedules));
-    definitions += &format!("[gate.all]\nconcurrency = {limit}\nordered = {}\n", shape.keys.is_some());
-    definitions.extend(jobs.iter().map(|job| format!("[job.{job}]\nworker = true\ngates = ['all']\n")));
-
+    let (definitions, (blocked, rule), shared) = (shape.definitions(), shape.rule(), Arc::new(shape));
     let next_of_key = (0..shape.keys.unwrap_or(0)).map(|_| AtomicU64::new(0)).collect();
     let (mut rig, witness) = (Rig::new()?, Arc::new(Witness { next_of_key, ..Witness::default() }));
     if shape.delayed {
@@ -76,34 +56,37 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     for number in 0..shape.nodes.max(1) {
         let builder =
             rig.node(number, &definitions).handler(rule.handled, async |_: Attempt, _: Input| Ok(()));
-        let with_handler = |builder: tidegate::Builder, job: &String| {
-            let witness = witness.clone();
-            builder.handler(job, move |_: Attempt, Input { id, .. }| {
-                let witness = witness.clone();
+        let with_handler = |builder: tidegate::Builder, job: String| {
+            let (witness, shape) = (witness.clone(), shared.clone());
+            builder.handler(&job, move |attempt: Attempt, Input { id, .. }| {
+                let (witness, shape, is_first) = (witness.clone(), shape.clone(), attempt.number == 1);
                 async move {
-                    witness.handle(id, shape, runs).await;
+                    if is_first && shape.fails_once(id) {
+                        return Err(Failure::Retry("not yet".into()));
+                    }
+                    witness.handle(id, &shape, runs).await;
                     Ok(shape.outputs.then_some(id))
                 }
             })
         };
-        nodes.push(jobs.iter().fold(builder, with_handler).start().await?);
+        nodes.push(shape.job_names().fold(builder, with_handler).start().await?);
     }
     let (node, _snapshot) = (nodes.remove(0), shape.old_snapshot.then(|| rig.hold_snapshot()).transpose()?);
     node.pause(Target::gate("all")).await?;
     rule.hold_back(&node, blocked).await?;
-    let run = |id: u64| {
-        let input = Input { id, padding: "x".repeat(shape.padding) };
-        let submission =
-            Submission::new(&jobs[id as usize % jobs.len()], &input).expect("the input is small");
-        Submission { key: shape.keys.map(|keys| format!("key{}", id % keys).into()), ..submission }
-    };
-    preload(&node, 0..runs + shape.behind, run).await?;
+    let submit = || preload(&node, 0..runs + shape.behind, |id| shape.submission(id, runs));
+    if !shape.arriving {
+        submit().await?;
+    }
     for other in &nodes {
         other.status().await?;
     }
 
     let began = Instant::now();
     node.resume(Target::gate("all")).await?;
+    if shape.arriving {
+        submit().await?;
+    }
     witness.all_handled.notified().await;
     let rate = per_second(succeeded(&node, "noop", runs).await?, began);
     ensure!(node.job("blocked").await?.counts.waiting + 1000 >= blocked, "blocked runs have started");
@@ -116,13 +99,13 @@ pub async fn drain(runs: u64, shape: Shape) -> Result<f64> {
     Ok(rate)
 }
 
-pub async fn bulk(runs: u64) -> Result<f64> {
+pub async fn bulk(runs: u64, shape: Shape) -> Result<f64> {
     let rig = Rig::new()?;
-    let node = rig.builder(NOOP).start().await?;
+    let node = rig.builder(&shape.definitions()).start().await?;
     let began = Instant::now();
-    preload(&node, 0..runs, noop).await?;
+    preload(&node, 0..runs, |id| shape.submission(id, runs)).await?;
     let rate = per_second(runs, began);
-    ensure!(node.job("noop").await?.counts.waiting == runs, "runs are missing");
+    ensure!(node.job("noop0").await?.counts.waiting == runs, "runs are missing");
     Ok(rate)
 }
 

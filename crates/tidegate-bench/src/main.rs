@@ -3,17 +3,19 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `scenario` | The scenarios and their sizes |
+//! | `scenario`, `shape`, `scheduling` | The scenarios, their sizes, and what their backlogs are made of |
 //! | `library`, `remote`, `footprint` | Measuring through the library, through HTTP, and at rest |
 //! | `routes`, `layer` | The proxy beside HAProxy, and the guard alone |
 //! | `pool`, `adapters`, `sources` | The pool beside deadpool, and each client beside a bare loop |
-//! | `console` | Pages over a large store, and what an open one costs |
+//! | `console`, `commands` | Pages and commands over a large store, and what an open page costs |
+//! | `sustained` | Minutes of load, with retention running |
 //! | `goals`, `peers`, `contest`, `chart` | Other products in the same run, and the ratios to them |
 //! | `rig`, `client` | A node in a scratch folder, and a lean HTTP client |
 
 mod adapters;
 mod chart;
 mod client;
+mod commands;
 mod console;
 mod contest;
 mod footprint;
@@ -27,7 +29,9 @@ mod rig;
 mod routes;
 mod scenario;
 mod scheduling;
+mod shape;
 mod sources;
+mod sustained;
 
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;

@@ -64,6 +64,14 @@ impl Rig {
         Ok(child)
     }
 
+    pub fn store_bytes(&self) -> Result<u64> {
+        let Some(database) = &self.database else {
+            let files = std::fs::read_dir(self.folder.path().join("0"))?;
+            return files.map(|file| Ok(file?.metadata()?.len())).sum();
+        };
+        Ok(database.sql("SELECT pg_database_size('app')").map_err(anyhow::Error::msg)?.parse()?)
+    }
+
     pub fn builder(&self, definitions: &str) -> Builder {
         self.node(0, definitions)
     }

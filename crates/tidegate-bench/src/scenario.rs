@@ -3,9 +3,11 @@
 use anyhow::Result;
 use tidegate_lab::FileProtocol::{Ftp, Sftp};
 
-use crate::library::{self, Shape};
 use crate::routes::{self, Front};
-use crate::{adapters, console, footprint, layer, pool, remote, scheduling, sources};
+use crate::shape::{Shape, Spread};
+use crate::{
+    adapters, commands, console, footprint, layer, library, pool, remote, scheduling, sources, sustained,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -21,13 +23,17 @@ pub enum Scenario {
     /// Batches of 1,000, one at a time
     Bulk,
     BulkHttp,
+    /// `bulk`, with a random idempotency key for each run
+    BulkIdempotent,
+    /// `bulk`, with inputs of 10 kB
+    BulkLarge,
     /// 64 callers, each waiting for its own acknowledgement
     Single,
     SingleHttp,
     /// From another process's submission to the handler's start, one run at a time
     Latency,
-    /// `drain`, with a million more runs waiting behind it
-    DrainMillion,
+    /// `drain`, of the first of ten million waiting runs
+    DrainTenMillion,
     /// `drain`, beside a million keys that are blocked
     DrainBlockedKeys,
     /// `drain`, beside a million runs that one rule holds back
@@ -48,8 +54,28 @@ pub enum Scenario {
     Ticks,
     /// Runs of three steps each
     Steps,
-    /// `drain`, over 10,000 jobs on one gate
+    /// `drain`, with 10,000 more jobs defined on its gate
+    DrainIdleJobs,
+    /// `drain`, taking turns among 1,000 jobs on one gate
+    DrainThousandJobs,
+    /// The same among 10,000
     DrainManyJobs,
+    /// `drain`, over 1,000 keys, of which the first has a tenth of the runs
+    DrainSkewed,
+    /// `drain`, over 1,000 keys that were submitted one after another
+    DrainBlocks,
+    /// `ordered`, submitted in that way
+    OrderedBlocks,
+    /// `drain`, with ten priorities at random
+    DrainPriorities,
+    /// `drain`, with one run in ten failing once
+    DrainFailures,
+    /// `drain`, with handlers that take from 0 to 3 ms
+    DrainUneven,
+    /// `bulk` and `drain` at once
+    Arriving,
+    /// Ten minutes of `arriving` with retention running: the last minute against the first
+    Sustained,
     /// `drain`, with inputs of 10 kB
     DrainLarge,
     /// `drain`, with a different output for each run
@@ -76,6 +102,8 @@ pub enum Scenario {
     IdleCpu,
     /// The slowest page, list or report, with ten million runs stored
     Pages,
+    /// The slowest command of the binary, with a million runs stored
+    Cli,
     /// The drain rate with the console's overview open, against that without
     Watched,
     /// wrk's 64 connections to nginx, through a route with `concurrency = 64` and a breaker, on one thread
@@ -126,8 +154,8 @@ impl Scenario {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::ShareMoves | Self::Ticks | Self::Pages => "ms",
-            Self::Watched => "% of the rate",
+            Self::Latency | Self::ShareMoves | Self::Ticks | Self::Pages | Self::Cli => "ms",
+            Self::Watched | Self::Sustained => "% of the rate",
             Self::Memory | Self::MemoryKeyed => "bytes a run",
             Self::Pool | Self::PoolDeadpool => "checkouts a second",
             Self::IdleMemory | Self::UploadMemory => "MB",
@@ -164,8 +192,8 @@ impl Scenario {
             Self::UploadFtpLarge | Self::UploadSftpLarge | Self::UploadMemory => 1000,
             _ if self.has_bare_loop() => 30_000,
             Self::Ticks | Self::Steps => 10_000,
-            Self::DrainLarge | Self::Calls => 50_000,
-            Self::Memory | Self::MemoryKeyed | Self::Load | Self::Watched => 1_000_000,
+            Self::DrainLarge | Self::BulkLarge | Self::Calls => 50_000,
+            Self::Memory | Self::MemoryKeyed | Self::Load | Self::Watched | Self::Cli => 1_000_000,
             Self::Pages => 10_000_000,
             _ => 200_000,
         };
@@ -175,6 +203,8 @@ impl Scenario {
     pub async fn measure(self, scale: f64, is_bare: bool) -> Result<f64> {
         let (runs, million, plain) = (self.runs(scale), (1e6 * scale) as u64, Shape::default());
         let beside = |rule| library::drain(runs, Shape { blocked: Some((million, rule)), ..plain });
+        let keyed =
+            |spread, ordered| library::drain(runs, Shape { keys: Some(1000), spread, ordered, ..plain });
         match self {
             Self::SqlPostgres => adapters::postgres(runs, is_bare).await,
             Self::SqlMysql => adapters::mysql(runs, is_bare).await,
@@ -196,8 +226,23 @@ impl Scenario {
             Self::FromQuery => sources::query(runs, is_bare).await,
             Self::Drain => library::drain(runs, plain).await,
             Self::Limited => library::drain(runs, Shape { limit: Some(64), ..plain }).await,
-            Self::Ordered => library::drain(runs, Shape { keys: Some(1000), ..plain }).await,
-            Self::DrainMillion => library::drain(runs, Shape { behind: million, ..plain }).await,
+            Self::Ordered => keyed(Spread::InTurn, true).await,
+            Self::OrderedBlocks => keyed(Spread::Blocks, true).await,
+            Self::DrainBlocks => keyed(Spread::Blocks, false).await,
+            Self::DrainSkewed => keyed(Spread::Skewed, false).await,
+            Self::DrainTenMillion => {
+                library::drain(runs, Shape { behind: 10 * million - runs, ..plain }).await
+            }
+            Self::DrainIdleJobs => library::drain(runs, Shape { idle_jobs: 10_000, ..plain }).await,
+            Self::DrainThousandJobs => library::drain(runs, Shape { jobs: 1000, ..plain }).await,
+            Self::DrainPriorities => library::drain(runs, Shape { priorities: true, ..plain }).await,
+            Self::DrainFailures => {
+                library::drain(runs, Shape { failures: true, rules: "backoff = '1ms'", ..plain }).await
+            }
+            Self::DrainUneven => library::drain(runs, Shape { uneven: true, ..plain }).await,
+            Self::Arriving => library::drain(runs, Shape { arriving: true, ..plain }).await,
+            Self::Sustained => sustained::measure(scale).await,
+            Self::Cli => commands::slowest(runs).await,
             Self::DrainBlockedKeys => beside(scheduling::KEYS).await,
             Self::DrainBlackout => beside(scheduling::BLACKOUT).await,
             Self::DrainShift => beside(scheduling::SHIFT).await,
@@ -219,7 +264,9 @@ impl Scenario {
             Self::Delayed => library::drain(runs, Shape { delayed: true, ..plain }).await,
             Self::DelayedThreeNodes => library::drain(runs, Shape { delayed: true, nodes: 3, ..plain }).await,
             Self::DelayedTenNodes => library::drain(runs, Shape { delayed: true, nodes: 10, ..plain }).await,
-            Self::Bulk => library::bulk(runs).await,
+            Self::Bulk => library::bulk(runs, plain).await,
+            Self::BulkIdempotent => library::bulk(runs, Shape { idempotent: true, ..plain }).await,
+            Self::BulkLarge => library::bulk(runs, Shape { padding: 10_000, ..plain }).await,
             Self::Single => library::single(runs).await,
             Self::Commands => library::built_in(runs, "command = ['true']").await,
             Self::Calls => library::calls(runs).await,
