@@ -41,7 +41,7 @@ impl FromStr for Token {
     }
 }
 
-/// What the attempts of one job, given to one taker in one turn, have in common.
+/// What attempts on the same terms, given to one taker in one turn, have in common.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub turn: u64,

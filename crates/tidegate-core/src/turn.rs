@@ -92,6 +92,11 @@ impl Turn<'_> {
         self.state
     }
 
+    /// Makes room for about this many inputs, each of which may let a run start.
+    pub fn expect(&mut self, inputs: usize) {
+        self.facts.reserve(2 * inputs.min(STEPS_PER_TURN) + 4);
+    }
+
     /// Does what time has made due, and starts all that can start.
     pub fn finish(mut self) -> Decided {
         self.hear_guard();

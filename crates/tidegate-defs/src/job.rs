@@ -58,7 +58,7 @@ pub enum Work {
 }
 
 /// The rules for one attempt. It keeps those it started with, whatever becomes of its job.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Terms {
     /// The shared gates.
     pub gates: Vec<Name>,
@@ -77,7 +77,7 @@ pub struct Terms {
     pub connection: Option<Name>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Backoff {
     pub initial: Duration,
     pub max: Duration,
@@ -90,6 +90,7 @@ pub struct Backoff {
     Default,
     PartialEq,
     Eq,
+    Hash,
     Serialize,
     Deserialize,
     strum::Display,

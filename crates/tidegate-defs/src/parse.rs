@@ -144,6 +144,7 @@ fn read(sources: &Sources, mut definitions: Definitions, now: Option<Time>) -> R
         add!(gates, gates, gate);
         add!(connections, connections, connection::read);
         add!(jobs, jobs, job::read);
+        job::share_terms(&mut definitions);
         add!(routes, routes, route::read);
         add!(sources, inputs, source::read);
         add!(exclusions, exclusions, placement::exclusion);

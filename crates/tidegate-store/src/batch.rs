@@ -4,27 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidegate_core::{
-    Decided, Ending, Event, Fact, Grant, Head, Payload, Progress, Record, RecordId, RunId, RunState, Start,
-    Ticket, Token,
+    Decided, Ending, Event, Fact, Grant, Head, Payload, Record, RecordId, RunId, RunState, Start, Ticket,
+    Token,
 };
+use tidegate_defs::Json;
 
+use crate::block::{BLOCK, job_bits};
+use crate::sql::pack;
+use crate::standing::{Brief, Change, Step};
 use crate::{Material, StoreError, Tally};
 
 /// How much of the end of an attempt's log is kept.
 pub const LOG_BYTES: usize = 1 << 20;
 
-/// History is indexed by blocks of this many ids, so that finishing a run updates no index.
-pub(crate) const BLOCK: u64 = 256;
-/// More than a turn finishes, so that sweeping between turns keeps up.
-pub(crate) const BLOCKS_PER_SWEEP: usize = 64;
-
-/// Two bits of a block's filter of the jobs that it has. They are stored, so this can never change.
-pub(crate) fn job_bits(job: &str) -> i64 {
-    let hash = job
-        .bytes()
-        .fold(0u64, |hash, byte| (hash.rotate_left(5) ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    1 << (hash >> 58) | 1 << (hash >> 52 & 63)
-}
+/// The most output and message that a run's last attempt may have, and still need no row.
+const BRIEF_BYTES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogChunk {
@@ -35,41 +29,58 @@ pub struct LogChunk {
     pub bytes: Vec<u8>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Finish<'a> {
-    pub(crate) run: RunId,
-    pub(crate) state: RunState,
-    pub(crate) attempts: u32,
-    pub(crate) blocks: bool,
-    pub(crate) ending: Option<&'a Ending>,
+struct Finish<'a> {
+    run: RunId,
+    jobs: i64,
+    state: RunState,
+    attempts: u32,
+    blocks: bool,
+    brief: Option<&'a Ending>,
 }
 
 impl Finish<'_> {
-    /// Whether the two add the same columns to their runs.
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
-        let columns = |&Self { state, attempts, ending, .. }| {
-            let attempt = ending.map(|Ending { grant, outcome, output, message }| {
+    fn leads_to(&self, next: &Self) -> bool {
+        let columns = |&Self { state, attempts, blocks, brief, .. }| {
+            let attempt = brief.map(|Ending { grant, outcome, output, message }| {
                 (grant.started.wall, &grant.node_name, &grant.worker, outcome, output, message)
             });
-            (state, attempts, attempt)
+            (state, attempts, blocks, attempt)
         };
-        columns(self) == columns(other)
+        self.run.0 + 1 == next.run.0 && !next.run.0.is_multiple_of(BLOCK) && columns(self) == columns(next)
     }
 }
 
-/// Cuts sorted items into stretches of consecutive ids that are `alike`, each with its first and
-/// last id. One statement over a stretch is much cheaper than one for each row.
-pub(crate) fn stretches<T>(
-    items: &[T],
-    id: impl Fn(&T) -> RunId + Copy,
-    alike: impl Fn(&T, &T) -> bool,
-) -> impl Iterator<Item = (u64, u64, &T)> {
-    let stretches = items.chunk_by(move |left, right| id(left).0 + 1 == id(right).0 && alike(left, right));
-    stretches.map(move |stretch| (id(&stretch[0]).0, id(&stretch[stretch.len() - 1]).0, &stretch[0]))
+fn finish_alike(stretch: &[Finish]) -> Change {
+    let Finish { run, state, attempts, blocks, brief, .. } = stretch[0];
+    let brief = brief.map(|Ending { grant, outcome, output, message }| Brief {
+        started_at: grant.started.wall,
+        node: grant.node_name.clone(),
+        worker: grant.worker.clone(),
+        outcome: *outcome,
+        message: message.as_deref().map(Into::into),
+        output: output.as_ref().map(|output| output.as_str().into()),
+    });
+    let jobs = stretch.iter().fold(0, |jobs, finish| jobs | finish.jobs);
+    Change {
+        first: run.0,
+        count: stretch.len() as u16,
+        step: Step::Finished { state, attempts, blocks, jobs, brief },
+    }
 }
 
-/// The sets are written in the order of these fields, which is the only order in which one turn
-/// can change a run.
+fn is_brief(ending: &&Ending) -> bool {
+    let output = ending.output.as_ref().map_or("", Json::as_str);
+    output.len() + ending.message.as_ref().map_or(0, String::len) <= BRIEF_BYTES
+}
+
+/// A row of `tallies`.
+pub(crate) struct Logged {
+    pub(crate) first_run: u64,
+    pub(crate) last_run: u64,
+    pub(crate) tally: Vec<u8>,
+    pub(crate) changes: Vec<u8>,
+}
+
 #[derive(Debug)]
 pub struct Batch<'a> {
     pub(crate) head: Head,
@@ -78,21 +89,16 @@ pub struct Batch<'a> {
     wanted: &'a [Start],
     /// The turn took mail, which must stay taken even if it was all repeats.
     pub took_mail: bool,
-    pub(crate) discarded: Vec<RunId>,
-    pub(crate) replayed: Vec<(RunId, &'a Ticket)>,
     /// In the order of their ids, which have no gaps.
     pub(crate) submitted: Vec<(RunId, &'a Ticket, &'a Payload)>,
-    pub(crate) updated: BTreeMap<RunId, Progress>,
-    /// Attempts after which the run goes on, with their numbers.
-    pub(crate) retried: Vec<(RunId, u32, &'a Ending)>,
-    pub(crate) finished: Vec<Finish<'a>>,
+    pub(crate) changes: Vec<Change>,
+    /// Those that have ended and get a row, with their numbers.
+    pub(crate) attempts: Vec<(RunId, u32, &'a Ending)>,
     pub(crate) started: Vec<(Token, &'a Arc<Grant>)>,
     pub(crate) closed_turns: &'a [u64],
     /// `None` removes.
     pub(crate) records: BTreeMap<RecordId, Option<&'a Record>>,
     pub tally: Tally,
-    /// The blocks that have gained a finished run, with the `job_bits` of those runs.
-    pub(crate) blocks: BTreeMap<(RunState, u64), i64>,
     pub(crate) logs: &'a [LogChunk],
     pub(crate) events: &'a [Event],
 }
@@ -104,29 +110,29 @@ impl<'a> Batch<'a> {
             facts: &decided.facts,
             wanted: &decided.starts,
             took_mail: false,
-            discarded: Vec::new(),
-            replayed: Vec::new(),
             submitted: Vec::new(),
-            updated: BTreeMap::new(),
-            retried: Vec::new(),
-            finished: Vec::new(),
+            changes: Vec::new(),
+            attempts: Vec::new(),
             started: Vec::with_capacity(decided.starts.len()),
             closed_turns: &decided.closed_turns,
             records: BTreeMap::new(),
             tally: Tally::default(),
-            blocks: BTreeMap::new(),
             events: &decided.events,
             logs,
         };
-        decided.facts.iter().for_each(|fact| batch.fold(fact));
-        batch.finished.sort_unstable_by_key(|finish| finish.run);
+        let mut finished = Vec::with_capacity(decided.starts.len());
+        decided.facts.iter().for_each(|fact| batch.add(fact, &mut finished));
+        // Finishing is the last that a turn can do to a run, so these may be put in order.
+        finished.sort_by_key(|finish| finish.run);
+        batch.changes.extend(finished.chunk_by(Finish::leads_to).map(finish_alike));
         batch
     }
 
-    fn fold(&mut self, fact: &'a Fact) {
+    fn add(&mut self, fact: &'a Fact, finished: &mut Vec<Finish<'a>>) {
         match fact {
             Fact::Submitted { run, ticket, payload } => {
                 self.submitted.push((*run, ticket, payload));
+                self.change(*run, Step::Submitted);
                 if !ticket.key.is_empty() {
                     self.tally.submit(*run, &ticket.key);
                 }
@@ -134,53 +140,65 @@ impl<'a> Batch<'a> {
             Fact::Started { token, grant } => self.started.push((*token, grant)),
             Fact::Renewed(_) | Fact::Sampled(..) | Fact::Cleared(_) | Fact::Forced(_) => {}
             Fact::Updated { run, progress, ending } => {
-                self.updated.insert(*run, *progress);
-                self.retried.extend(ending.as_ref().map(|ending| (*run, progress.attempts, ending)));
+                self.change(*run, Step::Updated(*progress));
+                self.attempts.extend(ending.as_ref().map(|ending| (*run, progress.attempts, ending)));
             }
             &Fact::Finished { run, ref job, state, attempts, blocks, ref spent, ref ending } => {
                 self.tally.finish(job, state, spent, self.head.now.wall);
-                self.finished.push(Finish { run, state, attempts, blocks, ending: ending.as_ref() });
-                self.enter_history(run, job, state);
+                let (ending, jobs) = (ending.as_ref(), job_bits(job));
+                finished.push(Finish { run, jobs, state, attempts, blocks, brief: ending.filter(is_brief) });
+                self.attempts.extend(ending.filter(|each| !is_brief(each)).map(|each| (run, attempts, each)));
             }
             Fact::Replayed { run, was, ticket } => {
-                self.replayed.push((*run, ticket));
+                let Ticket { order, expires_at, progress, .. } = *ticket;
+                self.change(*run, Step::Replayed { order, expires_at, progress });
                 self.tally.corrections.push((ticket.job.clone(), *was, -1));
             }
             Fact::Discarded { run, job } => {
-                self.discarded.push(*run);
+                self.change(*run, Step::Discarded { jobs: job_bits(job) });
                 self.tally
                     .corrections
                     .extend([(job.clone(), RunState::Failed, -1), (job.clone(), RunState::Cancelled, 1)]);
-                self.enter_history(*run, job, RunState::Cancelled);
             }
             Fact::Put(record) => drop(self.records.insert(record.id(), Some(record))),
             Fact::Removed(id) => drop(self.records.insert(id.clone(), None)),
         }
     }
 
-    fn enter_history(&mut self, run: RunId, job: &'a str, state: RunState) {
-        *self.blocks.entry((state, run.0 / BLOCK)).or_default() |= job_bits(job);
+    fn change(&mut self, RunId(id): RunId, step: Step) {
+        match (self.changes.last_mut(), &step) {
+            (Some(Change { first, count, step: Step::Submitted }), Step::Submitted)
+                if *first + u64::from(*count) == id && !id.is_multiple_of(BLOCK) =>
+            {
+                *count += 1
+            }
+            _ => self.changes.push(Change { first: id, count: 1, step }),
+        }
     }
 
     /// Whether no table changes.
     pub fn is_empty(&self) -> bool {
-        self.submitted.is_empty()
-            && self.updated.is_empty()
-            && self.started.is_empty()
-            && self.tally.weight() == 0
-            && self.records.is_empty()
-            && self.logs.is_empty()
+        self.changes.is_empty() && self.started.is_empty() && self.records.is_empty() && self.logs.is_empty()
     }
 
-    /// The material of each start, in order. `read` gets the runs that earlier turns submitted,
-    /// sorted, and gives theirs in that order.
+    pub(crate) fn logged(&self) -> Option<Logged> {
+        Some(Logged {
+            first_run: self.changes.iter().map(|change| change.first).min()?,
+            last_run: self.changes.iter().map(|change| change.first + u64::from(change.count) - 1).max()?,
+            tally: pack(&self.tally),
+            changes: pack(&(self.head.now.wall, &self.changes)),
+        })
+    }
+
+    /// The material of each start, in order. `read` gets the ranges of the runs that earlier turns
+    /// submitted, and gives theirs in the order of their ids.
     pub(crate) fn materials(
         &self,
-        read: impl FnOnce(&[RunId]) -> Result<Vec<Material>, StoreError>,
+        read: impl FnOnce(&[(u64, u64)]) -> Result<Vec<Material>, StoreError>,
     ) -> Result<Vec<Material>, StoreError> {
         let first_new = self.submitted.first().map_or(u64::MAX, |(run, ..)| run.0);
         let mut materials: Vec<Option<Material>> = Vec::with_capacity(self.wanted.len());
-        let mut stored = Vec::new();
+        let mut stored = Vec::with_capacity(self.wanted.len());
         for (place, Start { token, .. }) in self.wanted.iter().enumerate() {
             let new = token.run.0.checked_sub(first_new).map(|index| self.submitted[index as usize].2);
             materials.push(new.map(|new| Material {
@@ -188,15 +206,15 @@ impl<'a> Batch<'a> {
                 scheduled_at: new.scheduled_at,
                 trace: new.trace.clone(),
             }));
-            stored.extend(new.is_none().then_some((token.run, place)));
+            stored.extend(new.is_none().then_some((token.run.0, place)));
         }
         stored.sort_unstable();
-        let found = read(&stored.iter().map(|(run, _)| *run).collect::<Vec<_>>())?;
+        let found = read(&crate::sql::ranges(stored.iter().map(|(id, _)| *id)))?;
         if found.len() != stored.len() {
             return Err(StoreError::Unreadable("a run that was to start has no row".into()));
         }
         stored.iter().zip(found).for_each(|((_, place), material)| materials[*place] = Some(material));
-        Ok(materials.into_iter().flatten().collect())
+        Ok(materials.into_iter().map(|material| material.expect("it was new, or has been read")).collect())
     }
 }
 

@@ -6,12 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidegate_connect::postgres::cause;
-use tidegate_core::{
-    Event, Fact, Finished, Head, IDEMPOTENCY_WINDOW, Idempotency, Opening, RunId, RunState, State, Submission,
-};
-use tidegate_defs::{Json, Name, Retention, Time};
+use tidegate_core::{Event, Fact, Finished, Head, Idempotency, Opening, RunId, State, Submission};
+use tidegate_defs::{Json, Name, Time};
 
-use crate::Batch;
+use crate::{Batch, Sweep};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -55,8 +53,8 @@ pub struct Needs {
     /// By job and idempotency key.
     pub identities: Vec<(Name, Name)>,
     pub finished: Vec<RunId>,
-    /// Runs with steps that have started.
-    pub openings: Vec<RunId>,
+    /// Runs with steps that have started, in order, with how many attempts each has had.
+    pub openings: Vec<(RunId, u32)>,
     pub mail: Vec<i64>,
     /// For event sources.
     pub events_after: Option<u64>,
@@ -113,34 +111,9 @@ pub struct Material {
 }
 
 impl Material {
-    pub(crate) fn read(row: &dyn crate::sql::Row) -> Result<Self, StoreError> {
-        Ok(Self {
-            scheduled_at: Time(row.number(0)?),
-            input: row.json(1)?.unwrap_or_default(),
-            trace: row.trace(2)?.map(Box::new),
-        })
-    }
-}
-
-/// History that is past its time.
-#[derive(Debug, Clone, Copy)]
-pub struct Sweep {
-    pub state: RunState,
-    pub ended_before: Time,
-    /// How much longer a run with an idempotency key stays, so that a repeat still finds it.
-    pub idempotent_extra: Duration,
-}
-
-impl Sweep {
-    pub fn due(retention: &Retention, now: Time) -> impl Iterator<Item = Self> + use<> {
-        let periods = [retention.succeeded, retention.failed, retention.cancelled, retention.expired];
-        RunState::FINAL.into_iter().zip(periods).filter_map(move |(state, period)| {
-            Some(Self {
-                state,
-                ended_before: now.minus(period?),
-                idempotent_extra: IDEMPOTENCY_WINDOW.saturating_sub(period?),
-            })
-        })
+    pub(crate) fn stored(scheduled_at: i64, input: &str, trace: Option<&str>) -> Self {
+        let trace = trace.and_then(|text| text.parse().ok()).map(Box::new);
+        Self { scheduled_at: Time(scheduled_at), input: Json::from_stored(input), trace }
     }
 }
 
@@ -159,7 +132,7 @@ pub trait Store: Send {
     /// Writes all of the batch durably, or none. Gives the material of its starts, in order.
     fn commit(&mut self, batch: &Batch) -> Result<Vec<Material>, StoreError>;
 
-    /// Sums up the turns' tallies, which readers must go through until then.
+    /// Folds in the turns' tallies and changes, which readers must go through until then.
     fn fold(&mut self, now: Time) -> Result<(), StoreError>;
 
     /// Deletes a bounded amount of history. True if there may be more.
@@ -184,6 +157,14 @@ pub trait Store: Send {
     fn tidy(&mut self) -> Result<(), StoreError> {
         Ok(())
     }
+
+    /// Whether it has taken the lock ahead, for a turn that is expected at once.
+    fn is_poised(&self) -> bool {
+        false
+    }
+
+    /// That turn has not come.
+    fn relax(&mut self) {}
 
     /// A node that is alone needs to tell nobody of its turns.
     fn set_has_peers(&mut self, _: bool) {}

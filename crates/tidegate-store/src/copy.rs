@@ -8,29 +8,23 @@ use crate::sql::{Result, Row, Snapshot, Value};
 use crate::{Reader, Sqlite, load};
 
 /// A column is an integer unless its name ends in `:text` or `:bytes`.
-const TABLES: [(&str, &str); 14] = [
+const TABLES: [(&str, &str); 13] = [
     ("records", "kind:text name:text body:text"),
     (
-        "live",
-        "id job:text key:text priority cost position attempts expires_at phase not_before used submitted_at \
-        scheduled_at submitter:text idempotency_key:text trace:text input:text",
+        "runs",
+        "id job:text key:text priority cost position expires_at not_before submitted_at scheduled_at \
+        submitter:text idempotency_key:text trace:text input:text",
     ),
     ("starts", "turn body:bytes"),
-    (
-        "history",
-        "id job:text key:text priority cost position attempts submitted_at scheduled_at submitter:text \
-        idempotency_key:text state:text ended_at started_at node:text worker:text outcome:text message:text \
-        output:text input:text",
-    ),
-    ("blocking", "run"),
+    ("blocks", "block open body:bytes"),
     ("events", "id at type:text subject:text body:text"),
     (
         "attempts",
         "run number started_at ended_at node:text worker:text outcome:text message:text output:text",
     ),
-    ("blocks", "state:text block jobs oldest"),
+    ("endings", "state:text block jobs oldest"),
     ("totals", "job:text state:text count"),
-    ("tallies", "turn body:bytes"),
+    ("tallies", "turn first_run last_run body:bytes changes:bytes"),
     (
         "rollups",
         "grain at job:text submitter:text assignment:text state:text runs tried waited_ms longest_wait_ms ran_us \

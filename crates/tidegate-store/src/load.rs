@@ -1,21 +1,24 @@
-//! What turns read: the whole state at the start, and runs from the history after that.
+//! What turns read: the whole state at the start, and single runs after that.
 
 use std::collections::HashMap;
 
 use tidegate_core::{
-    Earlier, Fact, Finished, Head, Now, Opening, Outcome, Payload, Phase, Progress, RunId, State, Steady,
-    Ticket,
+    Earlier, Fact, Finished, Head, Idempotency, Now, Opening, Outcome, Payload, Phase, Progress, RunId,
+    State, Steady, Ticket,
 };
-use tidegate_defs::Time;
+use tidegate_defs::{Name, Time};
 
 use crate::batch::decode_record;
-use crate::sql::{Result, Row, Snapshot, unreadable};
-use crate::starts;
+use crate::block::BLOCK;
+use crate::blocks::{Blocks, standings};
+use crate::sql::{Result, Row, Snapshot, ranges};
+use crate::standing::Standing;
+use crate::{Fetched, Material, Needs, attempts, events, starts};
 
-const TICKET: &str =
-    "id, job, key, priority, cost, position, attempts, CAST(octet_length(input) AS bigint), submitter";
-/// The rest of a ticket, for a run that has finished.
-const BLOCKING: &str = "CAST(NULL AS bigint), CAST(3 AS bigint), CAST(0 AS bigint), CAST(0 AS bigint)";
+const TICKETS: &str =
+    "SELECT id, job, key, priority, cost, position, CAST(octet_length(input) AS bigint), submitter,
+    expires_at, not_before FROM @runs WHERE id BETWEEN $1 AND $2";
+const BLOCKS_AT_ONCE: usize = 512;
 
 pub(crate) fn head(snapshot: &dyn Snapshot) -> Result<Option<Head>> {
     Ok(snapshot.all("SELECT turn, last_run, wall, steady FROM @head WHERE turn > 0", &[], read_head)?.pop())
@@ -31,16 +34,18 @@ pub(crate) fn fill(snapshot: &dyn Snapshot, state: &mut State) -> Result<()> {
     snapshot.each("SELECT body FROM @records ORDER BY kind <> 'definitions'", &[], &mut |row| {
         decode_record(row.text(0)?.unwrap_or_default()).map(|record| state.restore(&record))
     })?;
-    for sql in [
-        format!("SELECT {TICKET}, expires_at, phase, not_before, used FROM @live"),
-        format!("SELECT {TICKET}, {BLOCKING} FROM @history WHERE id IN (SELECT run FROM @blocking)"),
-    ] {
-        snapshot.each(&sql, &[], &mut |row| {
-            state.restore(&Fact::Submitted {
-                run: row.id(0)?,
-                ticket: ticket(row)?,
-                payload: Payload::default(),
-            });
+    let all = Blocks::of(snapshot, 1..=u64::MAX)?;
+    let mut numbers = snapshot.all("SELECT block FROM @blocks WHERE open > 0", &[], |row| row.number(0))?;
+    numbers.extend(all.changed());
+    numbers.sort_unstable();
+    numbers.dedup();
+    for numbers in numbers.chunks(BLOCKS_AT_ONCE) {
+        let blocks = all.read(numbers.iter().copied())?;
+        let open = ranges(blocks.values().flat_map(|block| block.open()).map(|run| run.0));
+        snapshot.for_pairs(TICKETS, &open, &mut |row| {
+            let run = row.id(0)?;
+            let ticket = ticket(row, &blocks[&(run.0 / BLOCK)].get(run)?.unwrap_or_default())?;
+            state.restore(&Fact::Submitted { run, ticket, payload: Payload::default() });
             Ok(())
         })?;
     }
@@ -49,67 +54,99 @@ pub(crate) fn fill(snapshot: &dyn Snapshot, state: &mut State) -> Result<()> {
     })
 }
 
-fn ticket(row: &dyn Row) -> Result<Ticket> {
-    let phase = Phase::from_repr(row.number(10)?).ok_or_else(|| unreadable(10))?;
+/// That of a finished run is as it would be at the head of a line that it blocks.
+fn ticket(row: &dyn Row, standing: &Standing) -> Result<Ticket> {
+    let submitted = (Steady(row.number(5)?), row.time(8)?.unwrap_or(Time::NEVER));
+    let (order, expires_at) = standing.place.unwrap_or(submitted);
+    let progress =
+        standing.progress.unwrap_or(Progress { not_before: Time(row.number(9)?), ..Progress::default() });
+    let has_ended = standing.end.is_some();
     Ok(Ticket {
         job: row.name(1)?,
         key: row.name(2)?,
         priority: row.number(3)?,
         cost: row.number(4)?,
-        order: Steady(row.number(5)?),
-        size: Ticket::size_of(row.number(7)?),
-        user: row.name(8)?,
-        expires_at: row.time(9)?.unwrap_or(Time::NEVER),
-        progress: Progress {
-            phase,
-            not_before: Time(row.number(11)?),
-            attempts: row.number(6)?,
-            used: row.number(12)?,
-        },
+        order,
+        size: Ticket::size_of(row.number(6)?),
+        user: row.name(7)?,
+        expires_at: if has_ended { Time::NEVER } else { expires_at },
+        progress: if has_ended { Progress { phase: Phase::Blocking, ..progress } } else { progress },
     })
 }
 
-pub(crate) fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMap<RunId, Finished>> {
-    if runs.is_empty() {
-        return Ok(HashMap::new());
-    }
-    let sql = format!("SELECT {TICKET}, {BLOCKING}, state FROM @history WHERE {}", snapshot.among(runs));
-    let read = |row: &dyn Row| Ok((row.id(0)?, Finished { state: row.parsed(13)?, ticket: ticket(row)? }));
-    Ok(snapshot.all(&sql, &[], read)?.into_iter().collect())
+/// `found` are the runs that have its identities.
+pub(crate) fn fetch(
+    snapshot: &dyn Snapshot,
+    needs: &Needs,
+    found: Vec<((Name, Name), RunId)>,
+) -> Result<Fetched> {
+    Ok(Fetched {
+        idempotency: earlier(snapshot, found)?,
+        finished: finished(snapshot, &needs.finished)?,
+        openings: openings(snapshot, &needs.openings)?,
+        events: events::unfed(snapshot, needs.events_after)?,
+        ..Fetched::default()
+    })
 }
 
-pub(crate) fn openings(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<Vec<(RunId, Opening)>> {
-    if runs.is_empty() {
-        return Ok(Vec::new());
-    }
-    let last = |column| {
-        format!(
-            "(SELECT {column} FROM @attempts WHERE run = id AND output IS NOT NULL ORDER BY number DESC LIMIT 1)"
-        )
-    };
-    let (output, outcome, ids) = (last("output"), last("outcome"), snapshot.among(runs));
-    let sql = format!("SELECT id, input, scheduled_at, {output}, {outcome}, trace FROM @live WHERE {ids}");
-    let mut openings = snapshot.all(&sql, &[], |row| {
-        let was_interrupted = row.text(4)? == Some(Outcome::Interrupted.into());
-        let (input, scheduled_at) = (row.json(1)?.unwrap_or_default(), Time(row.number(2)?));
-        let earlier = row.json(3)?.map(|output| (output, was_interrupted));
-        Ok((
-            row.id(0)?,
-            Opening { input, scheduled_at, trace: row.trace(5)?, earlier, finished: HashMap::new() },
-        ))
+fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMap<RunId, Finished>> {
+    let (mut ended, mut finished) = (standings(snapshot, runs)?, HashMap::new());
+    ended.retain(|_, standing| standing.end.is_some());
+    snapshot.for_pairs(TICKETS, &ranges(ended.keys().map(|run| run.0)), &mut |row| {
+        let (run, standing) = (row.id(0)?, &ended[&row.id(0)?]);
+        let ticket = ticket(row, standing)?;
+        finished.extend(standing.end.map(|(state, _)| (run, Finished { state, ticket })));
+        Ok(())
     })?;
-    for (_, opening) in &mut openings {
-        for (step, past) in finished(snapshot, &opening.earlier_runs())? {
-            let output =
-                snapshot
-                    .all("SELECT output FROM @history WHERE id = $1", &[step.0.into()], |row| row.json(0))?;
-            opening.finished.insert(step, (past, output.into_iter().flatten().next()));
+    Ok(finished)
+}
+
+pub(crate) fn materials(snapshot: &dyn Snapshot, runs: &[(u64, u64)]) -> Result<Vec<Material>> {
+    let mut materials =
+        Vec::with_capacity(runs.iter().map(|(first, last)| (last - first + 1) as usize).sum());
+    let sql = "SELECT scheduled_at, input, trace FROM @runs WHERE id BETWEEN $1 AND $2 ORDER BY id";
+    snapshot.for_pairs(sql, runs, &mut |row| {
+        materials.push(Material::stored(row.number(0)?, row.text(1)?.unwrap_or_default(), row.text(2)?));
+        Ok(())
+    })?;
+    Ok(materials)
+}
+
+fn openings(snapshot: &dyn Snapshot, runs: &[(RunId, u32)]) -> Result<Vec<(RunId, Opening)>> {
+    let tried: Vec<RunId> = runs.iter().filter(|(_, attempts)| *attempts > 0).map(|(run, _)| *run).collect();
+    let (tried, mut openings) = (standings(snapshot, &tried)?, Vec::with_capacity(runs.len()));
+    let sql = "SELECT id, input, scheduled_at, trace FROM @runs WHERE id BETWEEN $1 AND $2 ORDER BY id";
+    snapshot.for_pairs(sql, &ranges(runs.iter().map(|(run, _)| run.0)), &mut |row| {
+        let (input, scheduled_at, trace) =
+            (row.json(1)?.unwrap_or_default(), Time(row.number(2)?), row.trace(3)?);
+        openings.push((
+            row.id(0)?,
+            Opening { input, scheduled_at, trace, earlier: None, finished: HashMap::new() },
+        ));
+        Ok(())
+    })?;
+    for (run, opening) in &mut openings {
+        let Some(standing) = tried.get(run) else { continue };
+        let mut attempts = attempts::after(snapshot, *run, standing, 0)?.into_iter().rev();
+        opening.earlier =
+            attempts.find_map(|each| Some((each.output?, each.outcome == Outcome::Interrupted)));
+        let steps = opening.earlier_runs();
+        let mut last = attempts::last(snapshot, &standings(snapshot, &steps)?, true)?;
+        for (step, past) in finished(snapshot, &steps)? {
+            opening.finished.insert(step, (past, last.remove(&step).and_then(|attempt| attempt.output)));
         }
     }
     Ok(openings)
 }
 
-/// From a run's id, input and end.
-pub(crate) fn earlier(row: &dyn Row) -> Result<Earlier> {
-    Ok(Earlier { run: row.id(0)?, input: row.json(1)?.unwrap_or_default(), ended_at: row.time(2)? })
+fn earlier(snapshot: &dyn Snapshot, found: Vec<((Name, Name), RunId)>) -> Result<Idempotency> {
+    let standings = standings(snapshot, &found.iter().map(|(_, run)| *run).collect::<Vec<_>>())?;
+    let materials = materials(snapshot, &ranges(standings.keys().map(|run| run.0)))?;
+    let runs: HashMap<_, _> =
+        standings.into_iter().zip(materials).map(|((run, it), material)| (run, (it.end, material))).collect();
+    let earlier = |(identity, run)| {
+        let (end, material) = runs.get(&run)?;
+        Some((identity, Earlier { run, input: material.input.clone(), ended_at: end.map(|(_, at)| at) }))
+    };
+    Ok(found.into_iter().filter_map(earlier).collect())
 }

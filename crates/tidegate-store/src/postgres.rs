@@ -6,11 +6,11 @@
 
 mod chores;
 mod database;
+mod fold;
 mod lock;
 mod migrate;
 mod pulse;
 mod session;
-
 mod write;
 
 use std::sync::Arc;
@@ -19,18 +19,21 @@ use std::time::{Duration, Instant};
 pub use database::{Database, DomainRow};
 pub use pulse::{Heard, Member, Pulse};
 use session::{Params, Session};
-use tidegate_core::{Head, Idempotency, NodeId, State};
+use tidegate_core::{Head, NodeId, State};
 use tidegate_defs::{Name, Time};
 
 use crate::sql::{Result, Row, Snapshot};
-use crate::{
-    Batch, Entry, Fetched, Mail, Material, Needs, News, Store, StoreError, Sweep, events, journal, load,
-};
+use crate::{Batch, Entry, Fetched, Mail, Material, Needs, News, Store, StoreError, Sweep, journal, load};
 
 /// How long a node goes on asking whether a commit landed before it gives its callers an error.
 const SETTLE_FOR: Duration = Duration::from_secs(10);
 /// A node further behind than this catches up without the lock.
 const ENTRIES_AT_ONCE: usize = 100;
+
+/// A node is busy if a turn begins this soon after the last.
+const BUSY_WITHIN: Duration = Duration::from_millis(2);
+/// A turn that began ahead has an old reading of the clock, so now and then one must not.
+const READ_CLOCK_EVERY: Duration = Duration::from_millis(250);
 
 /// An entry's place. A promoted standby can lack entries and reuse their numbers, but not their ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -53,6 +56,12 @@ pub struct Postgres {
     /// The journal no longer has an entry that this node had seen.
     forked_on: Option<i64>,
     has_peers: bool,
+    /// A busy node that is alone sends the beginning of each turn with the commit of the last, which
+    /// saves a round trip. It keeps nobody waiting by that.
+    ahead: Option<lock::Ahead>,
+    is_busy: bool,
+    committed_at: Instant,
+    read_clock_at: Instant,
 }
 
 impl Postgres {
@@ -65,19 +74,24 @@ impl Postgres {
             timeline: 0,
             forked_on: None,
             has_peers: true,
+            ahead: None,
+            is_busy: false,
+            committed_at: Instant::now(),
+            read_clock_at: Instant::now(),
         }
     }
 
     fn with_session<T>(&mut self, work: impl FnOnce(&mut Self, &Session) -> Result<T>) -> Result<T> {
+        self.relax();
         let session = self.session.take().map_or_else(|| self.database.connect(), Ok)?;
-        let result = work(self, &session)?;
+        let result = work(self, &session).inspect_err(|_| self.ahead = None)?;
         self.session = Some(session);
         Ok(result)
     }
 
-    fn news_query(&self, function: &str) -> (String, Params<'static>) {
+    fn news_query(&self, function: &str, since: Mark) -> (String, Params<'static>) {
         let params =
-            Params::new(self.database.domain).integer(self.mark.turn as i64).integer(ENTRIES_AT_ONCE as i64);
+            Params::new(self.database.domain).integer(since.turn as i64).integer(ENTRIES_AT_ONCE as i64);
         (format!("SELECT * FROM tidegate.{function}($1, $2, $3)"), params)
     }
 
@@ -105,7 +119,7 @@ impl Postgres {
 
     fn fetch(&self, session: &Session, needs: &Needs) -> Result<Fetched> {
         let domain = self.database.domain;
-        let mut idempotency = Idempotency::new();
+        let mut found = Vec::new();
         if !needs.identities.is_empty() {
             let identities = &needs.identities;
             let params = Params::new(domain)
@@ -113,7 +127,7 @@ impl Postgres {
                 .texts(identities, |(_, key)| key.as_str());
             for row in session.query("SELECT * FROM tidegate.find_identities($1, $2, $3)", &params)? {
                 let row: &dyn Row = &row;
-                idempotency.insert((row.name(3)?, row.name(4)?), load::earlier(row)?);
+                found.push(((row.name(1)?, row.name(2)?), row.id(0)?));
             }
         }
         let mut mail = hashbrown::HashSet::new();
@@ -125,10 +139,7 @@ impl Postgres {
                 .map(|row| row.get(0))
                 .collect();
         }
-        let (finished, events) =
-            (load::finished(session, &needs.finished)?, events::unfed(session, needs.events_after)?);
-        let openings = load::openings(session, &needs.openings)?;
-        Ok(Fetched { idempotency, finished, openings, mail, events })
+        Ok(Fetched { mail, ..load::fetch(session, needs, found)? })
     }
 
     /// A commit whose reply was lost can still land. Once the lock is ours, it has or never will.
@@ -139,7 +150,8 @@ impl Postgres {
                 lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
                 let sql = format!("SELECT id FROM @journal WHERE turn = {} AND id = {}", sent.turn, sent.id);
                 let landed = !(session as &dyn Snapshot).all(&sql, &[], |_| Ok(()))?.is_empty();
-                let materials = landed.then(|| write::materials_again(session, batch)).transpose()?;
+                let materials =
+                    landed.then(|| batch.materials(|runs| load::materials(session, runs))).transpose()?;
                 session.execute("ROLLBACK").map(|()| materials)
             });
             match looked {
@@ -164,11 +176,11 @@ impl Store for Postgres {
     fn load(&mut self, new: &mut dyn FnMut(Option<Head>, Time) -> State) -> Result<State> {
         self.with_session(|this, session| {
             // Waits out any commit of ours that is still in doubt, and shows whether ours were lost.
-            let (sql, params) = this.news_query("begin_turn");
+            let (sql, params) = this.news_query("begin_turn", this.mark);
             let (rows, known) = (lock::take(session, &sql, &params)?, this.mark);
             let wall = this.read_news(&rows)?.wall.unwrap_or_default();
             this.forked_on = this.forked_on.filter(|_| known != Mark::default());
-            session.execute("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+            session.execute(&format!("ROLLBACK; {}", database::BEGIN_READING))?;
             let snapshot: &dyn Snapshot = session;
             let mut state = new(load::head(snapshot)?, wall);
             load::fill(snapshot, &mut state)?;
@@ -182,16 +194,24 @@ impl Store for Postgres {
 
     fn catch_up(&mut self) -> Result<News> {
         self.with_session(|this, session| {
-            let (sql, params) = this.news_query("news");
+            let (sql, params) = this.news_query("news", this.mark);
             this.read_news(&session.query(&sql, &params)?)
         })
     }
 
     fn begin(&mut self, needs: &Needs) -> Result<(News, Option<Fetched>)> {
-        let known = self.mark;
+        let (known, ahead) = (self.mark, self.ahead.take());
+        self.is_busy = self.committed_at.elapsed() < BUSY_WITHIN;
         let begun = self.with_session(|this, session| {
-            let (sql, params) = this.news_query("begin_turn");
-            let mut news = this.read_news(&lock::take(session, &sql, &params)?)?;
+            let mut news = match ahead.map(|ahead| ahead.taken(session)).transpose()?.flatten() {
+                Some(rows) => News { wall: None, ..this.read_news(&rows)? },
+                None => {
+                    let (sql, params) = this.news_query("begin_turn", known);
+                    this.read_clock_at = Instant::now();
+                    this.read_news(&lock::take(session, &sql, &params)?)?
+                }
+            };
+            this.is_busy &= news.entries.is_empty();
             if news.must_reload || news.is_behind {
                 return session.execute("ROLLBACK").map(|()| (news, None));
             }
@@ -210,7 +230,14 @@ impl Store for Postgres {
         }
         let sent = Mark { turn: batch.head.turn, id: random_id(), timeline: self.timeline };
         let hint = self.has_peers.then_some(self.node);
-        let materials = match self.with_session(|_, session| write::commit(session, batch, sent, hint)) {
+        let goes_on = self.is_busy && !self.has_peers && self.read_clock_at.elapsed() < READ_CLOCK_EVERY;
+        let next = (goes_on && !batch.facts.is_empty()).then(|| self.news_query("begin_turn", sent));
+        let written = self.with_session(|this, session| {
+            let then = || this.ahead = next.map(|(sql, params)| lock::Ahead::send(session, sql, params));
+            write::commit(session, batch, sent, hint, then)
+        });
+        self.committed_at = Instant::now();
+        let materials = match written {
             Err(error) if batch.facts.is_empty() => return Err(error),
             Err(error) => self.settle(sent, batch, error)?,
             Ok(materials) => materials,
@@ -226,11 +253,11 @@ impl Store for Postgres {
     }
 
     fn fold(&mut self, now: Time) -> Result<()> {
-        self.with_session(|_, session| chores::fold(session, now))
+        self.with_session(|_, session| fold::fold(session, now))
     }
 
     fn sweep(&mut self, sweep: Sweep) -> Result<bool> {
-        self.with_session(|_, session| chores::sweep(session, sweep))
+        self.with_session(|_, session| fold::sweep(session, sweep))
     }
 
     fn sweep_events(&mut self, before: Time, through: u64) -> Result<bool> {
@@ -239,6 +266,18 @@ impl Store for Postgres {
 
     fn tidy(&mut self) -> Result<()> {
         self.with_session(|_, session| chores::tidy(session))
+    }
+
+    fn is_poised(&self) -> bool {
+        self.ahead.is_some()
+    }
+
+    fn relax(&mut self) {
+        if let Some(ahead) = self.ahead.take() {
+            let give_back =
+                |session: &Session| ahead.taken(session)?.map_or(Ok(()), |_| session.execute("ROLLBACK"));
+            self.session = self.session.take().and_then(|session| give_back(&session).ok().map(|()| session));
+        }
     }
 
     fn set_has_peers(&mut self, has_peers: bool) {

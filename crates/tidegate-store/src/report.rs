@@ -163,7 +163,7 @@ mod tests {
                 found.sort_by_key(|(_, span)| span.start);
                 let end = found.iter().fold(period.start, |start, (grain, span)| {
                     let horizon =
-                        crate::tally::Folded::horizons(now).find(|each| each.0 == grain.as_secs() as i64);
+                        crate::fold::Folded::horizons(now).find(|each| each.0 == grain.as_secs() as i64);
                     assert!(span.start == start && start.0 >= horizon.unwrap().1, "{from} {to}");
                     span.end
                 });

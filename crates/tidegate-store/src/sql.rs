@@ -4,6 +4,7 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use tidegate_core::RunId;
 use tidegate_defs::{Json, Name, Time};
 
@@ -67,17 +68,21 @@ pub(crate) fn unreadable(index: usize) -> StoreError {
     StoreError::Unreadable(format!("a value in column {index}"))
 }
 
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(&dyn Row) -> Result<()>;
+
 /// A connection inside a transaction.
 pub(crate) trait Snapshot {
-    /// The condition that `id` is one of these.
-    fn among(&self, runs: &[RunId]) -> String {
-        format!("id IN ({})", id_list(runs))
-    }
+    fn each(&self, sql: &str, values: &[Value], visit: Visit) -> Result<()>;
 
-    fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()>;
+    /// Runs `sql` for each pair in turn, as `$1` and `$2`. The `values` follow them.
+    fn for_pairs_with(&self, sql: &str, pairs: &[(u64, u64)], values: &[Value], visit: Visit) -> Result<()>;
 }
 
 impl dyn Snapshot + '_ {
+    pub(crate) fn for_pairs(&self, sql: &str, pairs: &[(u64, u64)], visit: Visit) -> Result<()> {
+        if pairs.is_empty() { Ok(()) } else { self.for_pairs_with(sql, pairs, &[], visit) }
+    }
+
     pub(crate) fn all<T>(
         &self,
         sql: &str,
@@ -97,8 +102,30 @@ pub(crate) trait Source: Send + Sync {
     fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()>;
 }
 
-/// For `IN (..)`, which has no parameter form that both databases take.
-pub(crate) fn id_list(runs: &[RunId]) -> String {
-    let ids = runs.iter().filter_map(|run| i64::try_from(run.0).ok());
-    ids.chain([0]).map(|id| id.to_string()).collect::<Vec<_>>().join(",")
+/// The first and last of each stretch of consecutive numbers, which one statement can read or delete.
+pub(crate) fn ranges(sorted: impl IntoIterator<Item = u64>) -> Vec<(u64, u64)> {
+    let mut ranges: Vec<(u64, u64)> = Vec::new();
+    for number in sorted {
+        match ranges.last_mut() {
+            Some((_, last)) if *last + 1 == number => *last = number,
+            _ => ranges.push((number, number)),
+        }
+    }
+    ranges
+}
+
+/// postcard is positional, so a change to a type that is packed needs a new variant.
+#[derive(Serialize, Deserialize)]
+enum Stored<T> {
+    V1(T),
+}
+
+pub(crate) fn pack(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(&Stored::V1(value), Vec::with_capacity(128)).expect("it is plain data")
+}
+
+pub(crate) fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Result<T> {
+    let stored =
+        postcard::from_bytes(bytes).map_err(|error| StoreError::Unreadable(format!("{what}: {error}")));
+    stored.map(|Stored::V1(value)| value)
 }

@@ -10,11 +10,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
-use tidegate_core::{Head, RunId, State};
+use tidegate_core::{Head, State};
 use tidegate_defs::Time;
 
-use crate::batch::stretches;
-use crate::sql::{Row, Snapshot, Value};
+use crate::fold::Folded;
+use crate::sql::{Snapshot, Value};
 use crate::{Batch, Fetched, Material, Needs, News, Reader, Store, StoreError, Sweep, events, load};
 
 const SETTINGS: &str = "
@@ -91,17 +91,8 @@ impl Sqlite {
     }
 }
 
-fn materials(connection: &Connection, runs: &[RunId]) -> Result<Vec<Material>, StoreError> {
-    let mut materials = Vec::with_capacity(runs.len());
-    let mut select =
-        connection.prepare_cached("SELECT scheduled_at, input, trace FROM live WHERE id BETWEEN ? AND ?")?;
-    for (first, last, _) in stretches(runs, |run| *run, |_, _| true) {
-        let mut rows = select.query((first, last))?;
-        while let Some(row) = rows.next()? {
-            materials.push(Material::read(row as &dyn Row)?);
-        }
-    }
-    Ok(materials)
+fn fold(connection: &Connection, now: Time) -> Result<(), StoreError> {
+    Folded::read(connection, now)?.iter().try_for_each(|folded| Ok(sweep::fold(connection, folded, now)?))
 }
 
 impl Store for Sqlite {
@@ -116,26 +107,18 @@ impl Store for Sqlite {
 
     /// With one writer there is no lock to take, and no news.
     fn begin(&mut self, needs: &Needs) -> Result<(News, Option<Fetched>), StoreError> {
-        let mut fetched =
-            Fetched { finished: load::finished(&self.connection, &needs.finished)?, ..Fetched::default() };
-        fetched.openings = load::openings(&self.connection, &needs.openings)?;
-        fetched.events = events::unfed(&self.connection, needs.events_after)?;
-        let _one_read =
-            (!needs.identities.is_empty()).then(|| self.connection.unchecked_transaction()).transpose()?;
+        let is_much = !needs.identities.is_empty() || !needs.openings.is_empty();
+        let _one_read = is_much.then(|| self.connection.unchecked_transaction()).transpose()?;
+        let (snapshot, mut found): (&dyn Snapshot, _) = (&self.connection, Vec::new());
         for (job, key) in &needs.identities {
-            let sql = "SELECT run, coalesce(live.input, history.input), ended_at FROM idempotency
-                LEFT JOIN live ON live.id = run LEFT JOIN history ON history.id = run
-                WHERE idempotency.job = $1 AND idempotency.key = $2";
-            let found = (&self.connection as &dyn Snapshot).all(
-                sql,
-                &[Value::Text(Some(job)), Value::Text(Some(key))],
-                load::earlier,
-            )?;
-            fetched
-                .idempotency
-                .extend(found.into_iter().map(|earlier| ((job.clone(), key.clone()), earlier)));
+            let values = [job, key].map(|text| Value::Text(Some(text)));
+            let run =
+                snapshot.all("SELECT run FROM idempotency WHERE job = $1 AND key = $2", &values, |row| {
+                    row.id(0)
+                })?;
+            found.extend(run.first().map(|run| ((job.clone(), key.clone()), *run)));
         }
-        Ok((News::default(), Some(fetched)))
+        Ok((News::default(), Some(load::fetch(snapshot, needs, found)?)))
     }
 
     fn commit(&mut self, batch: &Batch) -> Result<Vec<Material>, StoreError> {
@@ -144,7 +127,7 @@ impl Store for Sqlite {
         }
         self.transact(|connection| {
             write::write(connection, batch)?;
-            batch.materials(|runs| materials(connection, runs))
+            batch.materials(|runs| load::materials(connection, runs))
         })
     }
 
@@ -156,15 +139,17 @@ impl Store for Sqlite {
     }
 
     fn fold(&mut self, now: Time) -> Result<(), StoreError> {
-        if !self.connection.prepare_cached("SELECT 1 FROM tallies")?.exists([])? {
-            return Ok(());
-        }
-        self.transact(|connection| {
-            Ok(sweep::fold(connection, &crate::tally::Folded::read(connection)?, now)?)
-        })
+        self.transact(|connection| fold(connection, now))
     }
 
     fn sweep(&mut self, sweep: Sweep) -> Result<bool, StoreError> {
-        self.transact(|connection| Ok(sweep::sweep(connection, sweep)?))
+        if sweep.blocks(&self.connection)?.is_empty() {
+            return Ok(false);
+        }
+        self.transact(|connection| {
+            fold(connection, sweep.now)?;
+            let swept = sweep.read(connection)?;
+            Ok(sweep::sweep(connection, sweep.state, &swept).map(|()| swept.may_be_more)?)
+        })
     }
 }

@@ -4,16 +4,12 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use serde::{Deserialize, Serialize};
+
 use tidegate_core::{Fact, Grant, Token};
 
 use crate::StoreError;
 
-/// postcard is positional, so a change to these types needs a new variant.
-#[derive(Serialize, Deserialize)]
-enum Stored {
-    V1(Vec<(Arc<Grant>, Vec<Token>)>),
-}
+use crate::sql::{pack, unpack};
 
 pub(crate) fn encode(starts: &[(Token, &Arc<Grant>)]) -> Vec<u8> {
     let (mut groups, mut places) = (Vec::<(Arc<Grant>, Vec<Token>)>::new(), HashMap::new());
@@ -24,13 +20,11 @@ pub(crate) fn encode(starts: &[(Token, &Arc<Grant>)]) -> Vec<u8> {
         });
         groups[place].1.push(*token);
     }
-    postcard::to_stdvec(&Stored::V1(groups)).expect("starts are plain data")
+    pack(&groups)
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Fact> + use<>, StoreError> {
-    let stored =
-        postcard::from_bytes(bytes).map_err(|error| StoreError::Unreadable(format!("starts: {error}")));
-    let Stored::V1(groups) = stored?;
+    let groups: Vec<(Arc<Grant>, Vec<Token>)> = unpack(bytes, "starts")?;
     Ok(groups.into_iter().flat_map(|(grant, tokens)| {
         tokens.into_iter().map(move |token| Fact::Started { token, grant: grant.clone() })
     }))

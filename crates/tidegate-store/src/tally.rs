@@ -1,7 +1,6 @@
 //! What reports, counts and searches by key are made from. A turn writes one row, whatever it did;
 //! those rows are folded into tables now and then, and a reader adds the ones that haven't been.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -9,8 +8,11 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{RunId, RunState, Spent};
 use tidegate_defs::{Name, Time};
 
-use crate::sql::{Result, Snapshot};
-use crate::{StoreError, key_filter};
+use crate::key_filter;
+use crate::sql::{Result, Snapshot, unpack};
+
+/// The bound spares PostgreSQL the deleted rows that an old snapshot keeps.
+pub(crate) const UNFOLDED: &str = "FROM @tallies WHERE turn > (SELECT folded FROM @head)";
 
 /// The spans that sums are kept for, finest first, each with how long it is kept.
 pub const GRAINS: [(Duration, Duration); 3] = [
@@ -99,13 +101,11 @@ pub struct Tally {
     places: HashMap<Group, usize>,
 }
 
-/// postcard is positional, so a change to `Tally` needs a new variant.
-#[derive(Serialize, Deserialize)]
-enum Stored<T> {
-    V1(T),
-}
-
 impl Tally {
+    pub(crate) fn of(sums: Vec<(Group, Sum)>) -> Self {
+        Self { sums, ..Self::default() }
+    }
+
     pub(crate) fn finish(&mut self, job: &Name, state: RunState, spent: &Spent, at: Time) {
         let is_its = |group: &Group| {
             group.job == *job
@@ -139,15 +139,9 @@ impl Tally {
     }
 
     /// Roughly how long a reader takes over it, in groups.
-    pub fn weight(&self) -> usize {
-        let items = self.sums.len()
-            + self.corrections.len()
-            + self.keys.iter().map(|(_, keys)| keys.len().div_ceil(8)).sum::<usize>();
-        if items == 0 { 0 } else { 50 + items }
-    }
-
-    pub(crate) fn encode(&self) -> Option<Vec<u8>> {
-        (self.weight() > 0).then(|| postcard::to_stdvec(&Stored::V1(self)).expect("it is plain data"))
+    pub(crate) fn weight(&self) -> usize {
+        let keys: usize = self.keys.iter().map(|(_, keys)| keys.len().div_ceil(8)).sum();
+        self.sums.len() + self.corrections.len() + keys
     }
 
     pub(crate) fn changes(&self) -> impl Iterator<Item = (&Name, RunState, i64)> {
@@ -157,74 +151,11 @@ impl Tally {
 }
 
 pub(crate) fn each_unfolded(snapshot: &dyn Snapshot, mut visit: impl FnMut(Tally)) -> Result<()> {
-    snapshot.each("SELECT body FROM @tallies", &[], &mut |row| {
-        let Stored::V1(tally) = postcard::from_bytes(row.bytes(0)?)
-            .map_err(|error| StoreError::Unreadable(format!("a tally: {error}")))?;
-        visit(tally);
-        Ok(())
+    snapshot.each(&format!("SELECT body {UNFOLDED}"), &[], &mut |row| {
+        unpack(row.bytes(0)?, "a tally").map(&mut visit)
     })
 }
 
 pub fn floor(time: Time, grain: Duration) -> Time {
     Time(time.0 - time.0.rem_euclid(grain.as_micros() as i64))
-}
-
-/// What a back end is to write in place of all of its tallies.
-#[derive(Default)]
-pub(crate) struct Folded {
-    pub(crate) totals: HashMap<(Name, RunState), i64>,
-    /// By the grain in seconds, and the start of the span.
-    pub(crate) rollups: HashMap<(i64, Time, Group), Sum>,
-    /// Whole, by segment.
-    pub(crate) filters: BTreeMap<u64, Vec<u8>>,
-}
-
-impl Folded {
-    pub(crate) fn read(snapshot: &dyn Snapshot) -> Result<Self> {
-        let (mut folded, mut minutes) = (Self::default(), HashMap::<(Time, Group), Sum>::new());
-        each_unfolded(snapshot, |tally| {
-            tally
-                .corrections
-                .into_iter()
-                .for_each(|(job, state, change)| *folded.totals.entry((job, state)).or_default() += change);
-            tally.sums.into_iter().for_each(|(group, sum)| {
-                minutes.entry((floor(sum.last_at, GRAINS[0].0), group)).or_default().add(&sum)
-            });
-            for (segment, hashes) in tally.keys {
-                let filter = folded.filters.entry(segment).or_insert_with(key_filter::empty);
-                hashes.into_iter().for_each(|hash| key_filter::insert(filter, hash));
-            }
-        })?;
-        for ((at, group), sum) in minutes {
-            *folded.totals.entry((group.job.clone(), group.state)).or_default() += sum.runs;
-            for (grain, _) in GRAINS {
-                folded
-                    .rollups
-                    .entry((grain.as_secs() as i64, floor(at, grain), group.clone()))
-                    .or_default()
-                    .add(&sum);
-            }
-        }
-        if let Some(first) = folded.filters.keys().next() {
-            snapshot.each(
-                "SELECT segment, bits FROM @key_filters WHERE segment >= $1",
-                &[(*first).into()],
-                &mut |row| {
-                    let (filter, stored) = (folded.filters.get_mut(&row.number(0)?), row.bytes(1)?);
-                    filter.into_iter().flatten().zip(stored).for_each(|(new, old)| *new |= old);
-                    Ok(())
-                },
-            )?;
-        }
-        Ok(folded)
-    }
-
-    /// By grain, the time before which sums are no longer kept. The end of a period is read in fine
-    /// spans from the start of a coarser one, so they stay for that much longer.
-    pub(crate) fn horizons(now: Time) -> impl Iterator<Item = (i64, i64)> {
-        let longer = GRAINS[2].0 + GRAINS[1].0;
-        GRAINS
-            .into_iter()
-            .map(move |(grain, kept)| (grain.as_secs() as i64, now.minus(kept.saturating_add(longer)).0))
-    }
 }

@@ -38,6 +38,8 @@ use crate::{Error, random_bytes};
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// A pass that overruns by this much was frozen or stuck, and heard no renewals meanwhile.
 const DEAF_AFTER: Duration = Duration::from_millis(500);
+/// How long the store may hold its lock for a turn that has yet to come.
+const POISED_FOR: Duration = Duration::from_millis(2);
 /// The weight of writes that fills a turn.
 const TURN_WEIGHT: usize = 20_000;
 
@@ -125,7 +127,8 @@ impl Engine {
         let mut arrived = VecDeque::new();
 
         while !self.is_done() {
-            let patience = self.patience();
+            let patience =
+                self.patience().min(if self.store.is_poised() { POISED_FOR } else { Duration::MAX });
             self.inbox.take(&mut arrived, patience);
             let pass = std::mem::replace(&mut self.listened_at, Instant::now()).elapsed();
             if let Some(state) = self.state.as_mut().filter(|_| pass > patience + DEAF_AFTER) {

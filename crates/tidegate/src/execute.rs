@@ -62,8 +62,8 @@ pub(crate) struct Tools {
 
 /// The engine's side: it knows which attempts are running, and can tell them to stop.
 pub(crate) struct Executor {
-    /// Until their results are committed. Those that have reported have no signal left.
-    running: HashMap<Token, (Start, Option<Signal>)>,
+    /// Until their results are committed, each with whether it has reported.
+    running: HashMap<Token, (Start, Signal, bool)>,
     unreported: usize,
     /// On the monotonic clock. The leases of the turn's starts run from here.
     turn_began: Duration,
@@ -81,8 +81,8 @@ impl Executor {
         tokio::spawn(async move {
             while let Some(tasks) = launched.recv().await {
                 for task in tasks {
-                    let reporter = Reporter { token: task.token, tools: tools.clone(), sent: false };
-                    tokio::spawn(run(task, reporter));
+                    let mut reporter = Reporter { task, tools: tools.clone(), sent: false };
+                    tokio::spawn(async move { run(&mut reporter).await });
                 }
             }
         });
@@ -93,23 +93,25 @@ impl Executor {
         self.turn_began = monotonic();
     }
 
-    pub(crate) fn start(&mut self, starts: Vec<(Start, Material)>) {
-        self.unreported += starts.len();
-        let task = |(start, material): (Start, Material)| {
-            let (Start { token, job, key, .. }, stop) = (start.clone(), Signal::default());
-            self.running.insert(token, (start, Some(stop.clone())));
-            Task {
+    /// There are at most `most` starts.
+    pub(crate) fn start(&mut self, starts: impl Iterator<Item = (Start, Material)>, most: usize) {
+        let mut tasks = Vec::with_capacity(most);
+        for ((start, material), stop) in starts.zip(Signal::many(most)) {
+            let Start { token, job, key, .. } = start.clone();
+            self.running.insert(token, (start, stop.clone(), false));
+            let callback_url = self.callbacks.url(&job, token);
+            tasks.push(Task {
                 token,
-                callback_url: self.callbacks.url(&job, token),
+                callback_url,
                 job,
                 key,
                 material,
                 span: None,
                 stop,
                 since: self.turn_began,
-            }
-        };
-        let tasks: Vec<Task> = starts.into_iter().map(task).collect();
+            });
+        }
+        self.unreported += tasks.len();
         if let Some(Err(refused)) = (!tasks.is_empty()).then(|| self.launch.send(tasks)) {
             // The runtime has gone, so the node can run nothing more.
             self.inbox.send(crate::inbox::Input::Shutdown(crate::inbox::Shutdown::Drain));
@@ -121,24 +123,21 @@ impl Executor {
 
     pub(crate) fn stop(&self, stops: &[(Token, Urgency)]) {
         for (token, urgency) in stops {
-            self.running
-                .get(token)
-                .into_iter()
-                .flat_map(|(_, stop)| stop)
-                .for_each(|stop| stop.raise(*urgency));
+            self.running.get(token).inspect(|(_, stop, _)| stop.raise(*urgency));
         }
     }
 
     pub(crate) fn stop_all(&self) {
-        self.running.values().flat_map(|(_, stop)| stop).for_each(|stop| stop.raise(Urgency::Insist));
+        self.running.values().for_each(|(_, stop, _)| stop.raise(Urgency::Insist));
     }
 
     /// The attempts that nothing has yet insisted on stopping, and the longest of their graces.
     pub(crate) fn unhurried(&self) -> (Vec<Token>, Duration) {
-        let is_hurried = |stop: &Signal| stop.has_reached(Urgency::Insist);
-        let starts = || self.running.values().filter(|(_, stop)| !stop.as_ref().is_some_and(is_hurried));
-        let grace = starts().map(|(start, _)| start.job.terms.stop_grace).max().unwrap_or_default();
-        (starts().map(|(start, _)| start.token).collect(), grace)
+        let unhurried =
+            self.running.values().filter(|(_, stop, is_over)| *is_over || !stop.has_reached(Urgency::Insist));
+        let starts = unhurried.map(|(start, ..)| start);
+        let grace = starts.clone().map(|start| start.job.terms.stop_grace).max().unwrap_or_default();
+        (starts.map(|start| start.token).collect(), grace)
     }
 
     /// Whether the attempt's result has yet to be committed.
@@ -147,8 +146,8 @@ impl Executor {
     }
 
     pub(crate) fn note_report(&mut self, token: Token) {
-        self.unreported -=
-            usize::from(self.running.get_mut(&token).is_some_and(|(_, stop)| stop.take().is_some()));
+        let is_news = |(.., is_over): &mut (_, _, bool)| !std::mem::replace(is_over, true);
+        self.unreported -= usize::from(self.running.get_mut(&token).is_some_and(is_news));
     }
 
     /// The attempt's result is committed.
@@ -157,7 +156,7 @@ impl Executor {
     }
 
     pub(crate) fn running(&self) -> Vec<&Start> {
-        self.running.values().map(|(start, _)| start).collect()
+        self.running.values().map(|(start, ..)| start).collect()
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -269,7 +268,7 @@ fn unfit(error: FillError) -> Fault {
 
 /// Every way out of an attempt makes one report, even being dropped with its runtime.
 struct Reporter {
-    token: Token,
+    task: Task,
     tools: Arc<Tools>,
     sent: bool,
 }
@@ -284,28 +283,29 @@ impl Reporter {
 impl Drop for Reporter {
     fn drop(&mut self) {
         if !self.sent {
-            let lost = Report::new(self.token, Verdict::Lost).saying("the program ended during the attempt");
+            let lost = self.task.report(Verdict::Lost).saying("the program ended during the attempt");
             self.send(Report { may_be_running: true, ..lost });
         }
     }
 }
 
-async fn run(mut task: Task, mut reporter: Reporter) {
-    let tools = &*reporter.tools;
+async fn run(reporter: &mut Reporter) {
+    let Reporter { task, tools, .. } = &mut *reporter;
     task.span = tools.published.tracer.begin(&task.job.name, task.token, &task.material);
-    let work = async {
+    let (task, tools) = (&*task, &**tools);
+    let work = async move {
         match &task.job.work {
             // The node was frozen or cut off after its commit, and the run may be another's by now.
             _ if task.time_in_hand(tools) == Some(Duration::ZERO) => task.report(Verdict::Undelivered),
             Work::Steps(_) => unreachable!("the core takes a run through its steps"),
-            Work::Worker => handler::run(&task, tools).await,
+            Work::Worker => handler::run(task, tools).await,
             // Boxed, so that a handler's task is not as large as theirs.
             _ if let Some(connection) = &task.job.terms.connection => {
-                Box::pin(pooled::run(&task, connection, tools)).await
+                Box::pin(pooled::run(task, connection, tools)).await
             }
             Work::Sql(_) | Work::Publish(_) | Work::Transfer(_) => unreachable!("these have a connection"),
-            Work::Http(request) => Box::pin(http::run(&task, request, tools)).await,
-            Work::Command(command) => Box::pin(command::run(&task, command, tools)).await,
+            Work::Http(request) => Box::pin(http::run(task, request, tools)).await,
+            Work::Command(command) => Box::pin(command::run(task, command, tools)).await,
         }
     };
     let report = std::panic::AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
@@ -321,5 +321,6 @@ async fn run(mut task: Task, mut reporter: Reporter) {
         tools.published.tracer.end(span, "run", job, task.token, error.as_deref());
     }
     let is_handed_over = report.verdict == Verdict::Succeeded && task.job.terms.is_async;
-    reporter.send(if is_handed_over { task.report(Verdict::Awaiting) } else { report });
+    let report = if is_handed_over { task.report(Verdict::Awaiting) } else { report };
+    reporter.send(report);
 }

@@ -72,9 +72,14 @@ impl Counters {
     ) {
         self.turns.add(took);
         for (group, sum) in &tally.sums {
-            let job =
-                if definitions.jobs.contains_key(&group.job) { group.job.clone() } else { Name::default() };
-            self.finished.entry((job, group.state)).or_default().add(sum);
+            let mut key = (group.job.clone(), group.state);
+            if let Some(known) = self.finished.get_mut(&key) {
+                known.add(sum);
+                continue;
+            } else if !definitions.jobs.contains_key(&group.job) {
+                key.0 = Name::default();
+            }
+            self.finished.entry(key).or_default().add(sum);
         }
         decided.events.iter().for_each(|event| *self.events.entry(event.kind.clone()).or_default() += 1);
         for fact in &decided.facts {

@@ -38,7 +38,7 @@ fn retention_leaves_a_failure_that_blocks_a_key() {
 fn sqlite_a_reader_that_holds_an_old_snapshot_stops_nothing() {
     let server = Server::start("[job.a]\ncommand = ['true']");
     let reader = rusqlite::Connection::open(server.path(".tidegate/tidegate.db")).unwrap();
-    reader.execute_batch("BEGIN; SELECT count(*) FROM live").unwrap();
+    reader.execute_batch("BEGIN; SELECT count(*) FROM runs").unwrap();
     assert_eq!(server.finished(server.submit("a", json!({})))["state"], "succeeded");
 }
 
@@ -82,7 +82,7 @@ fn sqlite_a_store_that_cannot_be_used_is_refused_and_left_alone() {
     let database = rusqlite::Connection::open(server.path(".tidegate/tidegate.db")).unwrap();
     database.pragma_update(None, "user_version", 99).unwrap();
     has(server.cli_error(&["serve"]), "the store has format 99, and this release reads up to 1");
-    assert_eq!(server.rows("live", "true"), 1);
+    assert_eq!(server.rows("runs", "true"), 1);
 
     rusqlite::Connection::open(server.path("other.db"))
         .unwrap()

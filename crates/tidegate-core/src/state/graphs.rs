@@ -22,9 +22,10 @@ pub(crate) struct Graphs {
 }
 
 impl State {
-    /// The runs that the next turn needs an `Opening` for.
-    pub fn unopened(&self) -> Vec<RunId> {
-        self.graphs.unopened.iter().copied().take(OPENED_PER_TURN).collect()
+    /// The runs that the next turn needs an `Opening` for, with how many attempts each has had.
+    pub fn unopened(&self) -> Vec<(RunId, u32)> {
+        let runs = self.graphs.unopened.iter().take(OPENED_PER_TURN);
+        runs.map(|run| (*run, self.tickets.get(*run).map_or(0, |ticket| ticket.attempts))).collect()
     }
 
     pub(super) fn set_graph(&mut self, run: RunId, graph: Option<&Arc<Graph>>) {

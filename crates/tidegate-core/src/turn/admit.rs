@@ -9,7 +9,7 @@ use tidegate_defs::{Name, Terms, Work};
 
 use super::{STEPS_PER_TURN, Start, Turn};
 use crate::check::{Block, Taker};
-use crate::ids::{GateId, JobId};
+use crate::ids::GateId;
 use crate::queues::Candidate;
 use crate::state::{Packed, Reserved};
 use crate::{Fact, Grant, MeterId, Record, RunId};
@@ -17,7 +17,8 @@ use crate::{Fact, Grant, MeterId, Record, RunId};
 /// Long enough for another node to hear of a free slot, even by polling.
 const ROOM_LEFT_FOR: std::time::Duration = std::time::Duration::from_millis(250);
 
-type Grants = HashMap<(JobId, Seat), Arc<Grant>>;
+/// By the terms, which jobs that are alike share, and whether the work is a process.
+type Grants = HashMap<(*const Terms, bool, Seat), Arc<Grant>>;
 
 /// Where a run starts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,7 +30,7 @@ struct Seat {
 
 impl Turn<'_> {
     pub(super) fn admit(&mut self) -> Vec<Start> {
-        let (mut starts, mut grants) = (Vec::new(), Grants::new());
+        let (mut starts, mut grants) = (Vec::with_capacity(self.facts.len()), Grants::new());
         let mut steps = STEPS_PER_TURN;
         while let Some((run, ticket, assignment)) = self.state.next_starved() {
             if ticket.expires_at <= self.now().wall {
@@ -148,10 +149,11 @@ impl Turn<'_> {
             self.note_probe(ticket, &job.terms);
         }
         let poll = if let Taker::Poll(poll) = seat.taker { Some(poll) } else { None };
-        let grant = grants.entry((ticket.job, seat)).or_insert_with(|| {
+        let is_process = matches!(job.work, Work::Command(_));
+        let grant = grants.entry((Arc::as_ptr(&job.terms), is_process, seat)).or_insert_with(|| {
             let worker = poll.map(|poll| self.state.host.worker(poll).clone());
             Arc::new(Grant {
-                is_process: matches!(job.work, Work::Command(_)),
+                is_process,
                 is_graph: seat.taker == Taker::Domain,
                 assignment: seat.assignment.map(|at| self.state.placement.assignments[at].name.clone()),
                 is_extra: seat.is_extra,

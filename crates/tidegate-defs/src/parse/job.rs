@@ -178,3 +178,12 @@ fn cost(field: Field) -> Option<Template> {
         _ => Some(template),
     }
 }
+
+/// A turn stores the terms of its starts, once for each that isn't shared.
+pub(super) fn share_terms(definitions: &mut crate::Definitions) {
+    let mut distinct = std::collections::HashMap::new();
+    // A job that is kept from earlier definitions is known by its address, so it must stay there.
+    for job in definitions.jobs.values_mut().filter_map(Arc::get_mut) {
+        job.terms = Arc::clone(distinct.entry(job.terms.clone()).or_insert_with(|| job.terms.clone()));
+    }
+}

@@ -116,6 +116,7 @@ impl World {
             let materials =
                 self.shared.store.commit(&Batch::new(&decided, &[])).expect("no turn fails by its data");
             self.shared.publish(&decided);
+            self.shared.fold_at_times(&decided);
             self.has_failed_over = false;
             let silent = self
                 .nodes

@@ -148,6 +148,13 @@ impl Shared {
             .expect("the store is readable")
     }
 
+    /// So that loads meet runs in blocks, in tallies and in both.
+    pub(super) fn fold_at_times(&mut self, decided: &Decided) {
+        if decided.head.turn.is_multiple_of(23) && !decided.facts.is_empty() {
+            self.store.fold(decided.head.now.wall).expect("the store is writable");
+        }
+    }
+
     /// Facts reach the others as they would another machine: without their payloads.
     pub(super) fn publish(&mut self, decided: &Decided) {
         if !decided.facts.is_empty() {

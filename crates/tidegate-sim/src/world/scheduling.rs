@@ -325,6 +325,7 @@ impl World {
         state.close_poll(PollId(0));
         self.shared.store.commit(&Batch::new(&decided, &[])).expect("no turn fails by its data");
         self.shared.publish(&decided);
+        self.shared.fold_at_times(&decided);
         self.nodes[index].applied = self.shared.journal.len();
         self.checker.observe(&decided.facts, redefined, now)?;
         decided.starts.iter().for_each(|start| self.begin(start, index));

@@ -17,6 +17,10 @@ use crate::copy::{Sink, copy};
 use crate::sql::{Result, Snapshot, Source, Value};
 use crate::{Health, PostgresHealth, Reader, Sqlite, StoreError};
 
+/// A queue's tables change size faster than their statistics, so only index plans are allowed.
+pub(super) const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off";
+
 pub struct Database {
     pub(super) address: Address,
     pub(super) domain: i32,
@@ -30,6 +34,7 @@ pub struct DomainRow {
     pub name: Name,
     /// With a heartbeat in the last ten seconds.
     pub nodes: u64,
+    /// With the failed runs that block a line.
     pub unfinished: u64,
     pub succeeded: u64,
     pub failed: u64,
@@ -124,10 +129,11 @@ impl Database {
 
     /// Every domain in the database.
     pub fn domains(self: &Arc<Self>) -> Result<Vec<DomainRow>> {
-        let sql = "SELECT (SELECT count(*) FROM @nodes WHERE seen_at > tidegate.micros(now() - interval '10s')), (SELECT count(*) FROM @live)";
+        let sql = "SELECT count(*) FROM @nodes WHERE seen_at > tidegate.micros(now() - interval '10s')";
         let read = |(name, reader): (Name, Reader)| {
-            let (nodes, unfinished) = reader
-                .read(|snapshot| snapshot.all(sql, &[], |row| Ok((row.number(0)?, row.number(1)?))))?[0];
+            let (nodes, unfinished) = reader.read(|snapshot| {
+                Ok((snapshot.all(sql, &[], |row| row.number(0))?[0], crate::blocks::count_open(snapshot)?))
+            })?;
             let totals = reader.totals(None)?;
             let total = |state| totals.iter().filter(|each| each.state == state).map(|each| each.count).sum();
             Ok(DomainRow {
@@ -163,10 +169,7 @@ struct Reading(Arc<Database>, i32);
 
 impl Source for Reading {
     fn with_snapshot(&self, work: &mut dyn FnMut(&dyn Snapshot) -> Result<()>) -> Result<()> {
-        // A queue's tables change size faster than their statistics.
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off;
-            SET LOCAL enable_seqscan = off";
-        self.0.borrow(begin, |session| work(&InDomain(session, self.1)))
+        self.0.borrow(BEGIN_READING, |session| work(&InDomain(session, self.1)))
     }
 
     fn health(&self) -> Result<Health> {

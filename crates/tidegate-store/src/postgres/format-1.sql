@@ -5,7 +5,8 @@
 CREATE TABLE tidegate.domains (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text NOT NULL UNIQUE,
-    identity text NOT NULL
+    identity text NOT NULL,
+    folded bigint NOT NULL DEFAULT 0
 );
 
 -- One entry for each turn. The last is never trimmed, and says where the domain stands.
@@ -23,7 +24,7 @@ CREATE TABLE tidegate.journal (
 ALTER TABLE tidegate.journal ALTER body SET STORAGE EXTERNAL;
 
 CREATE VIEW tidegate.head AS
-SELECT domains.id AS domain, identity, last.* FROM tidegate.domains, LATERAL (
+SELECT domains.id AS domain, identity, folded, last.* FROM tidegate.domains, LATERAL (
     SELECT turn, last_run, wall, steady, journal.id, timeline FROM tidegate.journal
     WHERE domain = domains.id ORDER BY turn DESC LIMIT 1
 ) last;
@@ -60,17 +61,14 @@ CREATE TABLE tidegate.records (
     PRIMARY KEY (domain, kind, name)
 );
 
-CREATE TABLE tidegate.live (
+CREATE TABLE tidegate.runs (
     domain integer NOT NULL,
     id bigint NOT NULL,
     priority bigint NOT NULL,
     cost bigint NOT NULL,
     position bigint NOT NULL,
-    attempts bigint NOT NULL,
     expires_at bigint,
-    phase bigint NOT NULL,
     not_before bigint NOT NULL,
-    used bigint NOT NULL,
     submitted_at bigint NOT NULL,
     scheduled_at bigint NOT NULL,
     job text NOT NULL,
@@ -90,32 +88,15 @@ CREATE TABLE tidegate.starts (
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE tidegate.starts ALTER body SET STORAGE EXTERNAL;
 
-CREATE TABLE tidegate.history (
+CREATE TABLE tidegate.blocks (
     domain integer NOT NULL,
-    id bigint NOT NULL,
-    priority bigint NOT NULL,
-    cost bigint NOT NULL,
-    position bigint NOT NULL,
-    attempts bigint NOT NULL,
-    submitted_at bigint NOT NULL,
-    scheduled_at bigint NOT NULL,
-    ended_at bigint NOT NULL,
-    started_at bigint,
-    job text NOT NULL,
-    key text NOT NULL,
-    submitter text NOT NULL,
-    idempotency_key text,
-    state text NOT NULL,
-    node text,
-    worker text,
-    outcome text,
-    message text,
-    output text,
-    input text NOT NULL,
-    PRIMARY KEY (domain, id)
-);
-
-CREATE TABLE tidegate.blocking (domain integer NOT NULL, run bigint NOT NULL, PRIMARY KEY (domain, run));
+    block bigint NOT NULL,
+    open bigint NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (domain, block)
+) WITH (toast_tuple_target = 8160, vacuum_truncate = off);
+ALTER TABLE tidegate.blocks ALTER body SET STORAGE EXTERNAL;
+CREATE INDEX ON tidegate.blocks (domain, block) WHERE open > 0;
 
 CREATE TABLE tidegate.attempts (
     domain integer NOT NULL,
@@ -131,7 +112,7 @@ CREATE TABLE tidegate.attempts (
     PRIMARY KEY (domain, run, number)
 );
 
-CREATE TABLE tidegate.blocks (
+CREATE TABLE tidegate.endings (
     domain integer NOT NULL,
     state text COLLATE "C" NOT NULL,
     block bigint NOT NULL,
@@ -139,17 +120,20 @@ CREATE TABLE tidegate.blocks (
     oldest bigint NOT NULL,
     PRIMARY KEY (domain, state, block)
 );
-CREATE INDEX ON tidegate.blocks (oldest, domain, state);
+-- Were the state before the time, the planner could take this index for the primary key.
+CREATE INDEX ON tidegate.endings (oldest, domain, state);
 
--- What each turn adds to totals, rollups and key_filters, until it is folded into them. A row
--- updated in every turn would grow ever slower while some old snapshot keeps its versions.
+-- A row updated in every turn would grow ever slower while some old snapshot keeps its versions.
 CREATE TABLE tidegate.tallies (
     domain integer NOT NULL,
     turn bigint NOT NULL,
+    first_run bigint NOT NULL,
+    last_run bigint NOT NULL,
     body bytea NOT NULL,
+    changes bytea NOT NULL,
     PRIMARY KEY (domain, turn)
 ) WITH (toast_tuple_target = 8160, vacuum_truncate = off);
-ALTER TABLE tidegate.tallies ALTER body SET STORAGE EXTERNAL;
+ALTER TABLE tidegate.tallies ALTER body SET STORAGE EXTERNAL, ALTER changes SET STORAGE EXTERNAL;
 
 CREATE TABLE tidegate.rollups (
     domain integer NOT NULL,
@@ -249,61 +233,41 @@ END $$;
 
 -- `OFFSET 0` keeps a lateral subquery from being flattened, and so makes it one index search a row.
 CREATE FUNCTION tidegate.find_identities(d integer, jobs text[], keys text[])
-RETURNS TABLE (run bigint, input text, ended_at bigint, job text, key text) LANGUAGE plpgsql AS $$
+RETURNS TABLE (run bigint, job text, key text) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT i.run, r.input, r.ended_at, w.job, w.key FROM unnest(jobs, keys) w (job, key),
-    LATERAL (SELECT i.run FROM tidegate.idempotency i WHERE (i.domain, i.job, i.key) = (d, w.job, w.key) OFFSET 0) i,
-    LATERAL (
-        SELECT l.input, NULL::bigint AS ended_at FROM tidegate.live l WHERE l.domain = d AND l.id = i.run
-        UNION ALL SELECT h.input, h.ended_at FROM tidegate.history h WHERE h.domain = d AND h.id = i.run OFFSET 0
-    ) r;
+    RETURN QUERY SELECT i.run, w.job, w.key FROM unnest(jobs, keys) w (job, key),
+    LATERAL (SELECT i.run FROM tidegate.idempotency i WHERE (i.domain, i.job, i.key) = (d, w.job, w.key) OFFSET 0) i;
 END $$;
 
+-- An array with one item stands for a column that is the same in every row, as most are.
 CREATE FUNCTION tidegate.add_runs(
     d integer, now bigint, first bigint, priorities bigint[], costs bigint[], positions bigint[], expiries bigint[],
     not_befores bigint[], scheduled bigint[], jobs text[], keys text[], submitters text[], identities text[], traces text[],
     inputs text[]
 ) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    priority bigint := priorities[1];
+    cost bigint := costs[1];
+    place bigint := positions[1];
+    expiry bigint := CASE cardinality(expiries) WHEN 1 THEN expiries[1] END;
+    soonest bigint := not_befores[1];
+    due bigint := scheduled[1];
+    one_job text := jobs[1];
+    one_key text := keys[1];
+    submitter text := submitters[1];
 BEGIN
-    INSERT INTO tidegate.live SELECT d, generate_series(first, first + cardinality(jobs) - 1), unnest(priorities),
-        unnest(costs), unnest(positions), 0, unnest(expiries), 0, unnest(not_befores), 0, now, unnest(scheduled),
-        unnest(jobs), unnest(keys), unnest(submitters), unnest(identities), unnest(traces), unnest(inputs);
+    INSERT INTO tidegate.runs SELECT d, id, coalesce(a, priority), coalesce(b, cost), coalesce(c, place), coalesce(e, expiry),
+        coalesce(f, soonest), now, coalesce(g, due), coalesce(h, one_job), coalesce(i, one_key), coalesce(j, submitter), k, l, m
+    FROM (
+        SELECT generate_series(first, first + cardinality(inputs) - 1), unnest(priorities), unnest(costs), unnest(positions),
+            unnest(expiries), unnest(not_befores), unnest(scheduled), unnest(jobs), unnest(keys), unnest(submitters),
+            unnest(identities), unnest(traces), unnest(inputs)
+    ) w (id, a, b, c, e, f, g, h, i, j, k, l, m);
     IF cardinality(identities) > 0 THEN
-        INSERT INTO tidegate.idempotency SELECT d, job, key, first + n - 1
+        INSERT INTO tidegate.idempotency SELECT d, coalesce(job, one_job), key, first + n - 1
         FROM unnest(jobs, identities) WITH ORDINALITY w (job, key, n) WHERE key IS NOT NULL
         ON CONFLICT (domain, job, key) DO UPDATE SET run = excluded.run;
     END IF;
-END $$;
-
-CREATE FUNCTION tidegate.update_runs(d integer, ids bigint[], phases bigint[], not_befores bigint[], counts bigint[], uses bigint[])
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE tidegate.live SET phase = w.phase, not_before = w.not_before, attempts = w.attempts, used = w.used
-    FROM unnest(ids, phases, not_befores, counts, uses) w (id, phase, not_before, attempts, used),
-    LATERAL (SELECT l.ctid AS place FROM tidegate.live l WHERE l.domain = d AND l.id = w.id OFFSET 0) found
-    WHERE live.ctid = found.place;
-END $$;
-
--- Each item is a stretch of ids that ended alike.
-CREATE FUNCTION tidegate.finish_runs(
-    d integer, now bigint, firsts bigint[], lasts bigint[], counts bigint[], states text[], started bigint[],
-    nodes text[], workers text[], outcomes text[], messages text[], outputs text[],
-    block_states text[], numbers bigint[], filters bigint[]
-) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO tidegate.history
-    SELECT d, l.id, l.priority, l.cost, l.position, w.attempts, l.submitted_at, l.scheduled_at, now, w.started_at,
-        l.job, l.key, l.submitter, l.idempotency_key, w.state, w.node, w.worker, w.outcome, w.message, w.output, l.input
-    FROM unnest(firsts, lasts, counts, states, started, nodes, workers, outcomes, messages, outputs)
-        w (first, last, attempts, state, started_at, node, worker, outcome, message, output),
-    LATERAL (SELECT * FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last OFFSET 0) l;
-    DELETE FROM tidegate.live WHERE ctid = ANY (ARRAY(
-        SELECT place FROM unnest(firsts, lasts) w (first, last),
-        LATERAL (SELECT l.ctid AS place FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last OFFSET 0) l
-    ));
-    INSERT INTO tidegate.blocks AS b SELECT d, unnest(block_states), unnest(numbers), unnest(filters), now
-    ON CONFLICT (domain, state, block) DO UPDATE SET jobs = b.jobs | excluded.jobs, oldest = least(b.oldest, now)
-    WHERE b.jobs | excluded.jobs <> b.jobs OR now < b.oldest;
 END $$;
 
 CREATE FUNCTION tidegate.put_records(d integer, kinds text[], names text[], bodies text[]) RETURNS void LANGUAGE plpgsql AS $$
@@ -318,26 +282,28 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION tidegate.materials(d integer, firsts bigint[], lasts bigint[])
-RETURNS TABLE (scheduled_at bigint, input text, trace text) LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN QUERY SELECT l.scheduled_at, l.input, l.trace FROM unnest(firsts, lasts) w (first, last), LATERAL (
-        SELECT l.scheduled_at, l.input, l.trace FROM tidegate.live l WHERE l.domain = d AND l.id BETWEEN w.first AND w.last
-        ORDER BY l.id OFFSET 0
-    ) l;
-END $$;
-
+-- Gives what the turn's starts need of the runs in some ranges. One row of arrays costs less than a row
+-- for each, unless the inputs are large, so those are left out.
 CREATE FUNCTION tidegate.end_turn(
     d integer, number bigint, last_run bigint, wall bigint, steady bigint, id bigint, timeline bigint, entry bytea,
-    started bytea, closed bigint[], hint text, tally bytea
-) RETURNS void LANGUAGE plpgsql AS $$
+    started bytea, closed bigint[], hint text, first_changed bigint, last_changed bigint, tally bytea, changes bytea,
+    firsts bigint[], lasts bigint[], OUT scheduled bigint[], OUT inputs text[], OUT traces text[]
+) LANGUAGE plpgsql AS $$
 BEGIN
+    IF cardinality(firsts) > 0 THEN
+        SELECT array_agg(r.scheduled_at), array_agg(CASE WHEN octet_length(r.input) <= 1500 THEN r.input END), array_agg(r.trace)
+        INTO scheduled, inputs, traces
+        FROM unnest(firsts, lasts) w (first, last), LATERAL (
+            SELECT r.scheduled_at, r.input, r.trace FROM tidegate.runs r
+            WHERE r.domain = d AND r.id BETWEEN w.first AND w.last ORDER BY r.id OFFSET 0
+        ) r;
+    END IF;
     INSERT INTO tidegate.journal VALUES (d, number, last_run, wall, steady, id, timeline, entry);
     IF length(started) > 0 THEN
         INSERT INTO tidegate.starts VALUES (d, number, started);
     END IF;
     IF tally IS NOT NULL THEN
-        INSERT INTO tidegate.tallies VALUES (d, number, tally);
+        INSERT INTO tidegate.tallies VALUES (d, number, first_changed, last_changed, tally, changes);
     END IF;
     IF cardinality(closed) > 0 THEN
         DELETE FROM tidegate.starts WHERE domain = d AND turn = ANY (closed);

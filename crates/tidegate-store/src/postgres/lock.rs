@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use tokio_postgres::Row;
+use futures_util::future::try_join;
+use tokio::task::JoinHandle;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Error};
 
-use super::session::{Params, Session};
+use super::session::{Params, Rows, Session, send};
 use crate::StoreError;
 use crate::sql::Result;
 
@@ -18,14 +20,39 @@ const IDLE_HOLDER: &str = "FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND classid = 1416193125 AND objid = $1::oid AND objsubid = 2
     AND datname = current_database() AND wait_event_type = 'Client'";
 
+async fn begin(client: &Client, sql: &str, params: &Params<'_>) -> std::result::Result<Rows, Error> {
+    // Explicitly, since a stricter default would take its snapshot before the lock.
+    let begin = client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED");
+    Ok(try_join(begin, send(client, sql, params)).await?.1)
+}
+
+/// A `take` that the server works on while the node does something else.
+pub(super) struct Ahead(JoinHandle<std::result::Result<Rows, Error>>);
+
+impl Ahead {
+    /// Only while the session is waiting for something, since nothing else would send it.
+    pub(super) fn send(session: &Session, sql: String, params: Params<'static>) -> Self {
+        let client = session.client.clone();
+        Self(tokio::spawn(async move { begin(&client, &sql, &params).await }))
+    }
+
+    /// Absent if another node has the lock. The transaction has then ended.
+    pub(super) fn taken(self, session: &Session) -> Result<Option<Rows>> {
+        match session.wait(async { self.0.await.expect("it neither panics nor is aborted") }) {
+            Err(StoreError::Postgres(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
+                session.execute("ROLLBACK").map(|()| None)
+            }
+            rows => rows.map(Some),
+        }
+    }
+}
+
 /// Begins a transaction with `sql`, which takes the lock, and gives its rows.
-pub(super) fn take(session: &Session, sql: &str, params: &Params) -> Result<Vec<Row>> {
+pub(super) fn take(session: &Session, sql: &str, params: &Params) -> Result<Rows> {
     let (began, mut suspect) = (Instant::now(), None::<(String, Instant)>);
     loop {
-        // Explicitly, since a stricter default would take its snapshot before the lock.
-        let begin = session.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED");
-        match session.wait(futures_util::future::try_join(begin, session.send(sql, params))) {
-            Ok(((), rows)) => return Ok(rows),
+        match session.wait(begin(&session.client, sql, params)) {
+            Ok(rows) => return Ok(rows),
             Err(StoreError::Postgres(error))
                 if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) && began.elapsed() < GIVE_UP_AFTER => {
             }

@@ -3,26 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{poll_fn, try_join_all};
+use futures_util::future::{join, lazy, poll_fn, try_join_all};
 use futures_util::{FutureExt, TryStreamExt};
+use tidegate_connect::postgres::Address;
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Error};
 
-use tidegate_connect::postgres::Address;
-use tidegate_core::RunId;
-
 use crate::StoreError;
-use crate::sql::{Result, Row, Snapshot, Value, id_list, unreadable};
+use crate::sql::{Result, Row, Snapshot, Value, Visit, unreadable};
 
 /// For the next thing that the server should say. A dead peer says nothing, not even that.
 const PATIENCE: Duration = Duration::from_secs(15);
 
+pub(super) type Rows = Vec<tokio_postgres::Row>;
+
 pub(super) struct Session {
     /// Only absent while it is being dropped.
     runtime: Option<Runtime>,
-    pub(super) client: Client,
+    pub(super) client: Arc<Client>,
     pub(super) domain: i32,
     pub(super) patience: Duration,
     /// Rung by a notification, unless its text is the one to ignore.
@@ -52,7 +52,7 @@ impl Session {
                 }
             }
         });
-        Ok(Self { runtime: Some(runtime), client, domain, patience: PATIENCE, hint })
+        Ok(Self { runtime: Some(runtime), client: client.into(), domain, patience: PATIENCE, hint })
     }
 
     fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
@@ -73,24 +73,34 @@ impl Session {
         self.wait(self.client.batch_execute(sql))
     }
 
-    pub(super) fn query(&self, sql: &str, params: &Params) -> Result<Vec<tokio_postgres::Row>> {
-        self.wait(self.send(sql, params))
+    pub(super) fn query(&self, sql: &str, params: &Params) -> Result<Rows> {
+        self.wait(send(&self.client, sql, params))
     }
 
     /// Sends them all without waiting in between, and gives the rows of each.
-    pub(super) fn pipeline(&self, statements: &[(&str, Params)]) -> Result<Vec<Vec<tokio_postgres::Row>>> {
-        // Past 30 futures, `try_join_all` no longer polls them in order.
-        assert!(statements.len() <= 30);
-        self.wait(try_join_all(statements.iter().map(|(sql, params)| self.send(sql, params))))
+    pub(super) fn pipeline(&self, statements: &[(&str, Params)]) -> Result<Vec<Rows>> {
+        self.pipeline_then(statements, || ())
     }
 
-    pub(super) async fn send(
+    /// What `then` sends goes behind them.
+    pub(super) fn pipeline_then(
         &self,
-        sql: &str,
-        params: &Params<'_>,
-    ) -> std::result::Result<Vec<tokio_postgres::Row>, Error> {
-        self.client.query_typed_raw(sql, params.typed()).await?.try_collect().await
+        statements: &[(&str, Params)],
+        then: impl FnOnce(),
+    ) -> Result<Vec<Rows>> {
+        // Past 30 futures, `try_join_all` no longer polls them in order.
+        assert!(statements.len() <= 30);
+        let answers = try_join_all(statements.iter().map(|(sql, params)| send(&self.client, sql, params)));
+        self.wait(join(answers, lazy(|_| then())).map(|(answers, ())| answers))
     }
+}
+
+pub(super) async fn send(
+    client: &Client,
+    sql: &str,
+    params: &Params<'_>,
+) -> std::result::Result<Rows, Error> {
+    client.query_typed_raw(sql, params.typed()).await?.try_collect().await
 }
 
 impl Drop for Session {
@@ -101,8 +111,12 @@ impl Drop for Session {
 }
 
 impl Snapshot for Session {
-    fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
+    fn each(&self, sql: &str, values: &[Value], visit: Visit) -> Result<()> {
         InDomain(self, self.domain).each(sql, values, visit)
+    }
+
+    fn for_pairs_with(&self, sql: &str, pairs: &[(u64, u64)], values: &[Value], visit: Visit) -> Result<()> {
+        InDomain(self, self.domain).for_pairs_with(sql, pairs, values, visit)
     }
 }
 
@@ -110,14 +124,21 @@ impl Snapshot for Session {
 pub(super) struct InDomain<'a>(pub(super) &'a Session, pub(super) i32);
 
 impl Snapshot for InDomain<'_> {
-    /// If a table was empty when it was last analyzed, a list alone makes PostgreSQL read all of it.
-    fn among(&self, runs: &[RunId]) -> String {
-        let ids = || runs.iter().filter_map(|run| i64::try_from(run.0).ok());
-        let (low, high) = (ids().min().unwrap_or(0), ids().max().unwrap_or(0));
-        format!("id BETWEEN {low} AND {high} AND id IN ({})", id_list(runs))
+    fn each(&self, sql: &str, values: &[Value], visit: Visit) -> Result<()> {
+        self.visit(sql, Params::default(), values, visit)
     }
 
-    fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
+    /// `OFFSET 0` makes it one index search a pair, whatever the statistics say.
+    fn for_pairs_with(&self, sql: &str, pairs: &[(u64, u64)], values: &[Value], visit: Visit) -> Result<()> {
+        let each = sql.replace("$1", "pair.one").replace("$2", "pair.other");
+        let sql =
+            format!("SELECT found.* FROM unnest($1, $2) pair (one, other), LATERAL ({each} OFFSET 0) found");
+        self.visit(&sql, Params::default().pairs(pairs), values, visit)
+    }
+}
+
+impl InDomain<'_> {
+    fn visit<'a>(&self, sql: &str, params: Params<'a>, values: &[Value<'a>], visit: Visit) -> Result<()> {
         let Self(session, domain) = self;
         let in_domain = |rest: &str| {
             let (table, rest) =
@@ -126,7 +147,7 @@ impl Snapshot for InDomain<'_> {
         };
         let mut parts = sql.split('@');
         let sql: String = parts.next().map(String::from).into_iter().chain(parts.map(in_domain)).collect();
-        let params = values.iter().fold(Params::default(), |params, value| params.value(*value));
+        let params = values.iter().fold(params, |params, value| params.value(*value));
         let mut rows = std::pin::pin!(session.wait(session.client.query_typed_raw(&sql, params.typed()))?);
         // Rows come in bunches, and most need no wait.
         while let Some(row) =
@@ -158,7 +179,7 @@ fn get<'a, T: FromSql<'a>>(row: &'a tokio_postgres::Row, index: usize) -> Result
 
 /// A statement's parameters. An unnamed statement must say their types itself.
 #[derive(Default)]
-pub(super) struct Params<'a>(Vec<(Box<dyn ToSql + Sync + 'a>, Type)>);
+pub(super) struct Params<'a>(Vec<(Box<dyn ToSql + Send + Sync + 'a>, Type)>);
 
 impl<'a> Params<'a> {
     /// The domain is `$1`.
@@ -166,7 +187,7 @@ impl<'a> Params<'a> {
         Self::default().with(domain, Type::INT4)
     }
 
-    pub(super) fn with(mut self, value: impl ToSql + Sync + 'a, kind: Type) -> Self {
+    pub(super) fn with(mut self, value: impl ToSql + Send + Sync + 'a, kind: Type) -> Self {
         self.0.push((Box::new(value), kind));
         self
     }
@@ -192,7 +213,12 @@ impl<'a> Params<'a> {
         self.with(items.into_iter().map(|item| each(item).into()).collect::<Vec<_>>(), Type::INT8_ARRAY)
     }
 
-    pub(super) fn texts<I: IntoIterator, T: ToSql + Sync + 'a>(
+    /// As two arrays.
+    pub(super) fn pairs(self, pairs: &[(u64, u64)]) -> Self {
+        self.integers(pairs, |pair| pair.0 as i64).integers(pairs, |pair| pair.1 as i64)
+    }
+
+    pub(super) fn texts<I: IntoIterator, T: ToSql + Send + Sync + 'a>(
         self,
         items: I,
         each: impl Fn(I::Item) -> T,
@@ -200,7 +226,7 @@ impl<'a> Params<'a> {
         self.with(items.into_iter().map(each).collect::<Vec<_>>(), Type::TEXT_ARRAY)
     }
 
-    fn typed(&self) -> impl Iterator<Item = (&(dyn ToSql + Sync + 'a), Type)> {
-        self.0.iter().map(|(value, kind)| (&**value, kind.clone()))
+    fn typed(&self) -> Vec<(&(dyn ToSql + Sync), Type)> {
+        self.0.iter().map(|(value, kind)| (&**value as _, kind.clone())).collect()
     }
 }

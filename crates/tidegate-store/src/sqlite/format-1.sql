@@ -6,9 +6,11 @@ CREATE TABLE head (
     turn INTEGER NOT NULL,
     last_run INTEGER NOT NULL,
     wall INTEGER NOT NULL,
-    steady INTEGER NOT NULL
+    steady INTEGER NOT NULL,
+    -- The last turn whose tally has gone.
+    folded INTEGER NOT NULL
 );
-INSERT INTO head VALUES (lower(hex(randomblob(8))), 0, 0, 0, 0);
+INSERT INTO head VALUES (lower(hex(randomblob(8))), 0, 0, 0, 0, 0);
 
 CREATE TABLE records (
     kind TEXT NOT NULL,
@@ -17,19 +19,16 @@ CREATE TABLE records (
     PRIMARY KEY (kind, name)
 ) WITHOUT ROWID;
 
--- Unfinished runs.
-CREATE TABLE live (
+-- As they were submitted. What has become of them is in `blocks` and `tallies`.
+CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
     job TEXT NOT NULL,
     key TEXT NOT NULL,
     priority INTEGER NOT NULL,
     cost INTEGER NOT NULL,
     position INTEGER NOT NULL,
-    attempts INTEGER NOT NULL,
     expires_at INTEGER,
-    phase INTEGER NOT NULL,
     not_before INTEGER NOT NULL,
-    used INTEGER NOT NULL,
     submitted_at INTEGER NOT NULL,
     scheduled_at INTEGER NOT NULL,
     submitter TEXT NOT NULL,
@@ -44,34 +43,15 @@ CREATE TABLE starts (
     body BLOB NOT NULL
 );
 
--- Finished runs, each with the attempt that finished it, if one did.
-CREATE TABLE history (
-    id INTEGER PRIMARY KEY,
-    job TEXT NOT NULL,
-    key TEXT NOT NULL,
-    priority INTEGER NOT NULL,
-    cost INTEGER NOT NULL,
-    position INTEGER NOT NULL,
-    attempts INTEGER NOT NULL,
-    submitted_at INTEGER NOT NULL,
-    scheduled_at INTEGER NOT NULL,
-    submitter TEXT NOT NULL,
-    idempotency_key TEXT,
-    state TEXT NOT NULL,
-    ended_at INTEGER NOT NULL,
-    started_at INTEGER,
-    node TEXT,
-    worker TEXT,
-    outcome TEXT,
-    message TEXT,
-    output TEXT,
-    input TEXT NOT NULL
+-- The standings of 256 ids, and how many of those runs have tickets.
+CREATE TABLE blocks (
+    block INTEGER PRIMARY KEY,
+    open INTEGER NOT NULL,
+    body BLOB NOT NULL
 );
+CREATE INDEX open_blocks ON blocks (block) WHERE open > 0;
 
--- Failed runs that hold up an ordered line.
-CREATE TABLE blocking (run INTEGER PRIMARY KEY);
-
--- Every other attempt that has ended.
+-- Attempts that have ended, other than the brief ones in standings.
 CREATE TABLE attempts (
     run INTEGER NOT NULL,
     number INTEGER NOT NULL,
@@ -85,16 +65,16 @@ CREATE TABLE attempts (
     PRIMARY KEY (run, number)
 ) WITHOUT ROWID;
 
--- Which blocks of 256 ids have history of a state: a filter of their jobs, and the time from which
--- retention must look there.
-CREATE TABLE blocks (
+-- Which blocks have runs in a final state: a filter of their jobs, and the time from which retention
+-- must look there.
+CREATE TABLE endings (
     state TEXT NOT NULL,
     block INTEGER NOT NULL,
     jobs INTEGER NOT NULL,
     oldest INTEGER NOT NULL,
     PRIMARY KEY (state, block)
 ) WITHOUT ROWID;
-CREATE INDEX blocks_by_age ON blocks (state, oldest);
+CREATE INDEX endings_by_age ON endings (state, oldest);
 
 CREATE TABLE totals (
     job TEXT NOT NULL,
@@ -103,10 +83,13 @@ CREATE TABLE totals (
     PRIMARY KEY (job, state)
 ) WITHOUT ROWID;
 
--- What each turn adds to totals, rollups and key_filters, until it is folded into them.
+-- What each turn adds to totals, rollups and key_filters, and its changes to blocks, until they are folded in.
 CREATE TABLE tallies (
     turn INTEGER PRIMARY KEY,
-    body BLOB NOT NULL
+    first_run INTEGER NOT NULL,
+    last_run INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    changes BLOB NOT NULL
 );
 
 -- Sums of finished runs, for spans of `grain` seconds.

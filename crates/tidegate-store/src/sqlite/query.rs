@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use rusqlite::types::Assign;
-use rusqlite::{Connection, OpenFlags, ToSql, Transaction, params_from_iter};
+use rusqlite::{CachedStatement, Connection, OpenFlags, ToSql, Transaction, params_from_iter};
 use tidegate_core::Head;
 
 use crate::copy::Sink;
-use crate::sql::{Result, Row, Snapshot, Source, Value, unreadable};
+use crate::sql::{Result, Row, Snapshot, Source, Value, Visit, unreadable};
 
 impl ToSql for Value<'_> {
     fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
@@ -35,14 +35,29 @@ impl Row for rusqlite::Row<'_> {
 }
 
 impl Snapshot for Connection {
-    fn each(&self, sql: &str, values: &[Value], visit: &mut dyn FnMut(&dyn Row) -> Result<()>) -> Result<()> {
-        let mut statement = self.prepare_cached(&sql.replace('@', "").replace('$', "?"))?;
-        let mut rows = statement.query(params_from_iter(values))?;
-        while let Some(row) = rows.next()? {
-            visit(row)?;
-        }
-        Ok(())
+    fn each(&self, sql: &str, values: &[Value], visit: Visit) -> Result<()> {
+        run(&mut prepare(self, sql)?, values, visit)
     }
+
+    fn for_pairs_with(&self, sql: &str, pairs: &[(u64, u64)], values: &[Value], visit: Visit) -> Result<()> {
+        let (mut statement, mut all) = (prepare(self, sql)?, [&[Value::Integer(None); 2], values].concat());
+        pairs.iter().try_for_each(|&(first, second)| {
+            (all[0], all[1]) = (first.into(), second.into());
+            run(&mut statement, &all, visit)
+        })
+    }
+}
+
+fn prepare<'a>(connection: &'a Connection, sql: &str) -> Result<CachedStatement<'a>> {
+    Ok(connection.prepare_cached(&sql.replace('@', "").replace('$', "?"))?)
+}
+
+fn run(statement: &mut CachedStatement, values: &[Value], visit: Visit) -> Result<()> {
+    let mut rows = statement.query(params_from_iter(values))?;
+    while let Some(row) = rows.next()? {
+        visit(row)?;
+    }
+    Ok(())
 }
 
 pub(super) struct Readers {

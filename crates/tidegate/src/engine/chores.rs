@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tidegate_core::Reading;
 use tidegate_defs::{Retention, TargetKind, Time};
-use tidegate_store::Sweep;
+use tidegate_store::{Sweep, Unfolded};
 
 use super::Engine;
 use crate::measures::READ_EVERY;
@@ -12,20 +12,15 @@ use crate::measures::READ_EVERY;
 const MOST_OFTEN: Duration = Duration::from_millis(250);
 const LEAST_OFTEN: Duration = Duration::from_secs(10);
 
-/// About five milliseconds for each reader.
-const MOST_UNFOLDED: usize = 50_000;
-
 pub(super) struct Chores {
     pub(super) next: Instant,
-    /// The weight of the tallies that this node has written since it last folded.
-    pub(super) unfolded: usize,
-    next_fold: Instant,
+    pub(super) unfolded: Unfolded,
     next_reading: Instant,
 }
 
 impl Default for Chores {
     fn default() -> Self {
-        Self { next: Instant::now(), unfolded: 0, next_fold: Instant::now(), next_reading: Instant::now() }
+        Self { next: Instant::now(), unfolded: Unfolded::default(), next_reading: Instant::now() }
     }
 }
 
@@ -61,12 +56,11 @@ impl Engine {
             self.chores.next_reading = Instant::now() + READ_EVERY;
             self.take_readings();
         }
-        // Sweeps come without a pause while there is much to delete.
-        let is_due = self.chores.next <= Instant::now() && self.chores.next_fold <= Instant::now();
-        if self.outage.is_none() && (is_due || self.chores.unfolded >= MOST_UNFOLDED) {
-            (self.chores.unfolded, self.chores.next_fold) = (0, Instant::now() + LEAST_OFTEN / 2);
+        if self.outage.is_none() && (self.chores.next <= Instant::now() || self.chores.unfolded.is_too_much())
+        {
+            self.chores.unfolded = Unfolded::default();
             if let Err(error) = self.store.fold(self.clock.now().wall) {
-                tracing::warn!(target: "tidegate::store", "can't sum up finished runs: {error}");
+                tracing::warn!(target: "tidegate::store", "can't fold recent turns into the tables: {error}");
             }
         }
         let Some(state) =

@@ -44,6 +44,7 @@ impl Engine {
             && self.outage.is_none()
             && !state.wants_turn(self.clock.now())
         {
+            self.store.relax();
             let stops = state.take_stops();
             self.executor.stop(&stops);
             return drop(self.polls.answer(Vec::new(), &stops, state));
@@ -66,7 +67,7 @@ impl Engine {
             Ok(materials) => {
                 self.end_outage();
                 self.duties.remembered = None;
-                self.chores.unfolded += batch.tally.weight();
+                self.chores.unfolded.add(&batch);
                 self.published.counters.lock().add(
                     &decided,
                     &batch.tally,
@@ -124,6 +125,8 @@ impl Engine {
             }
         }
         let (mut turn, mut owed) = (state.turn(self.clock.now()), Owed::default());
+        turn.expect(writes.iter().map(Write::weight).sum());
+        owed.reports.reserve(writes.len());
         let mut writes = writes.into_iter().peekable();
         if let Some(Write::Act(act)) = writes.next_if(|write| matches!(write, Write::Act(_))) {
             let results =
@@ -185,8 +188,15 @@ impl Engine {
         answers: Vec<Answer>,
     ) {
         let Decided { facts, starts, stops, events, head, .. } = decided;
-        let (remote, local) = starts.into_iter().zip(materials).partition(|(start, _)| start.poll.is_some());
-        self.executor.start(local);
+        let (mut remote, count) = (Vec::new(), starts.len());
+        let local = starts.into_iter().zip(materials).filter_map(|pair| match pair.0.poll {
+            Some(_) => {
+                remote.push(pair);
+                None
+            }
+            None => Some(pair),
+        });
+        self.executor.start(local, count);
         self.executor.stop(&stops);
         self.published.desk.confer(state, self.clock.now());
         self.notice(state, &facts);

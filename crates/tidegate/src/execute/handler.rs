@@ -2,9 +2,11 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, poll_fn};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -114,6 +116,31 @@ where
     })
 }
 
+/// Gives the report to make if the handler is stopped and doesn't succeed in its grace.
+async fn watch(
+    mut work: BoxFuture<'static, Result<Json, Failure>>,
+    task: &Task,
+    tools: &Tools,
+) -> Result<Result<Json, Failure>, Report> {
+    let interrupted = tokio::select! {
+        biased;
+        result = &mut work => return Ok(result),
+        interrupted = task.interruption(tools) => interrupted,
+    };
+    let grace = async {
+        task.stop.reaches(Urgency::Insist).await;
+        tokio::time::sleep(task.job.terms.stop_grace).await;
+    };
+    let last_words = tokio::select! {
+        biased;
+        ended = work => ended.ok(),
+        () = grace => None,
+        () = task.stop.reaches(Urgency::Force) => None,
+        () = task.silence(tools, ENDED) => None,
+    };
+    last_words.map(Ok).ok_or(interrupted)
+}
+
 pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
     let lent = match &task.job.terms.connection {
         Some(connection) => match Box::pin(task.lease_from(connection, tools)).await {
@@ -133,32 +160,25 @@ pub(super) async fn run(task: &Task, tools: &Tools) -> Report {
         stop: task.stop.clone(),
     };
     let mut work = tools.handlers[&task.job.name](attempt, &task.material.input);
-    let result = tokio::select! {
-        biased;
-        result = &mut work => result,
-        interrupted = task.interruption(tools) => {
-            let grace = async {
-                task.stop.reaches(Urgency::Insist).await;
-                tokio::time::sleep(task.job.terms.stop_grace).await;
-            };
-            let last_words = tokio::select! {
-                biased;
-                ended = work => Some(ended),
-                () = grace => None,
-                () = task.stop.reaches(Urgency::Force) => None,
-                () = task.silence(tools, ENDED) => None,
-            };
-            let Some(Ok(output)) = last_words else { return interrupted };
-            Ok(output)
-        }
+    // The timers that watch it take far more room than a handler that is done at once.
+    let ended = match poll_fn(|context| Poll::Ready(work.poll_unpin(context))).await {
+        Poll::Ready(result) => Ok(result),
+        Poll::Pending => Box::pin(watch(work, task, tools)).await,
     };
+    let result = match ended {
+        Ok(result) => result,
+        Err(interrupted) => return interrupted,
+    };
+    if result.is_err() && task.stop.has_reached(Urgency::Ask) {
+        // The handler saw the signal before this function did.
+        return Box::pin(task.interruption(tools)).await;
+    }
     match result {
         Ok(output) => Report {
             output: Some(output).filter(|output| !output.is_null()),
             ..task.report(Verdict::Succeeded)
         },
-        // The handler saw the signal before this function did.
-        Err(_) if task.stop.has_reached(Urgency::Ask) => task.interruption(tools).await,
+
         Err(Failure::Retry(message)) => task.report(Verdict::Retry).saying(message),
         Err(Failure::Fatal(message)) => task.report(Verdict::Failed).saying(message),
         Err(Failure::Defer(pause)) => task.report(Verdict::Deferred(Some(pause))),

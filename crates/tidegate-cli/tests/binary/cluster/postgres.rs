@@ -95,7 +95,7 @@ fn the_databases_own_defaults_weaken_nothing() {
     });
     database.crash();
     database.up();
-    assert_eq!(database.sql("SELECT count(*) FROM tidegate.live").unwrap(), "200");
+    assert_eq!(database.sql("SELECT count(*) FROM tidegate.runs").unwrap(), "200");
 }
 
 #[test]
