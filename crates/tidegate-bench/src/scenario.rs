@@ -64,6 +64,8 @@ pub enum Scenario {
     DrainSkewed,
     /// `drain`, over 1,000 keys that were submitted one after another
     DrainBlocks,
+    /// The same with 10,000 keys and two million runs, so that no two runs of a turn are stored together
+    DrainManyBlocks,
     /// `ordered`, submitted in that way
     OrderedBlocks,
     /// `drain`, with ten priorities at random
@@ -194,6 +196,7 @@ impl Scenario {
             Self::Ticks | Self::Steps => 10_000,
             Self::DrainLarge | Self::BulkLarge | Self::Calls => 50_000,
             Self::Memory | Self::MemoryKeyed | Self::Load | Self::Watched | Self::Cli => 1_000_000,
+            Self::DrainManyBlocks => 2_000_000,
             Self::Pages => 10_000_000,
             _ => 200_000,
         };
@@ -229,6 +232,9 @@ impl Scenario {
             Self::Ordered => keyed(Spread::InTurn, true).await,
             Self::OrderedBlocks => keyed(Spread::Blocks, true).await,
             Self::DrainBlocks => keyed(Spread::Blocks, false).await,
+            Self::DrainManyBlocks => {
+                library::drain(runs, Shape { keys: Some(10_000), spread: Spread::Blocks, ..plain }).await
+            }
             Self::DrainSkewed => keyed(Spread::Skewed, false).await,
             Self::DrainTenMillion => {
                 library::drain(runs, Shape { behind: 10 * million - runs, ..plain }).await
