@@ -76,6 +76,8 @@ fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option
 /// What the store has of a run with steps that has just started.
 #[derive(Debug, Clone, Default)]
 pub struct Opening {
+    /// How many the run had had when this was asked for.
+    pub attempts: u32,
     pub input: Json,
     pub scheduled_at: Time,
     pub trace: Option<crate::Trace>,

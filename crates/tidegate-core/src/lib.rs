@@ -6,8 +6,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `run`, `attempt`, `record`, `fact`, `event`, `graph`, `trace` | What is decided and stored |
-//! | `clock`, `meter`, `breaker`, `arrivals`, `share`, `collections` | Building blocks |
+//! | `run`, `attempt`, `record`, `fact`, `event`, `graph`, `trace`, `refusal` | What is decided and stored |
+//! | `clock`, `meter`, `breaker`, `arrivals`, `share`, `ids`, `collections` | Building blocks |
 //! | `state` | The domain in memory, and the one `apply` that changes it |
 //! | `queues`, `host`, `peers`, `starved` | This node's own view: what to try next, and who can take it |
 //! | `check` | The reasons against starting a run |

@@ -4,7 +4,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `rules` | Random definitions, in a form that owes nothing to Tidegate's parser |
-//! | `world` | The clock, the callers, the faults, and the nodes that they happen to |
+//! | `world`, `dice` | The clock, the callers, the faults, and the nodes that they happen to |
 //! | `backend` | The work that is really running, whatever the node believes |
 //! | `checker` | Tidegate's promises, written apart from the core |
 

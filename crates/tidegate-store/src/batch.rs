@@ -1,4 +1,4 @@
-//! A turn's facts, folded into sets of rows.
+//! A turn's facts, gathered into sets of rows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tidegate_core::{
 use tidegate_defs::Json;
 
 use crate::block::{BLOCK, job_bits};
-use crate::sql::pack;
+use crate::packed::pack;
 use crate::standing::{Brief, Change, Step};
 use crate::{Material, StoreError, Tally};
 
@@ -19,6 +19,8 @@ pub const LOG_BYTES: usize = 1 << 20;
 
 /// The most output and message that a run's last attempt may have, and still need no row.
 const BRIEF_BYTES: usize = 100;
+/// Later attempts have rows, or a run that is replayed again and again would swell its block.
+const BRIEF_ATTEMPTS: u32 = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogChunk {
@@ -68,9 +70,9 @@ fn finish_alike(stretch: &[Finish]) -> Change {
     }
 }
 
-fn is_brief(ending: &&Ending) -> bool {
+fn is_brief(ending: &Ending, number: u32) -> bool {
     let output = ending.output.as_ref().map_or("", Json::as_str);
-    output.len() + ending.message.as_ref().map_or(0, String::len) <= BRIEF_BYTES
+    number <= BRIEF_ATTEMPTS && output.len() + ending.message.as_ref().map_or(0, String::len) <= BRIEF_BYTES
 }
 
 /// A row of `tallies`.
@@ -145,9 +147,10 @@ impl<'a> Batch<'a> {
             }
             &Fact::Finished { run, ref job, state, attempts, blocks, ref spent, ref ending } => {
                 self.tally.finish(job, state, spent, self.head.now.wall);
-                let (ending, jobs) = (ending.as_ref(), job_bits(job));
-                finished.push(Finish { run, jobs, state, attempts, blocks, brief: ending.filter(is_brief) });
-                self.attempts.extend(ending.filter(|each| !is_brief(each)).map(|each| (run, attempts, each)));
+                let brief = ending.as_ref().filter(|ending| is_brief(ending, attempts));
+                finished.push(Finish { run, jobs: job_bits(job), state, attempts, blocks, brief });
+                self.attempts
+                    .extend(ending.as_ref().filter(|_| brief.is_none()).map(|each| (run, attempts, each)));
             }
             Fact::Replayed { run, was, ticket } => {
                 let Ticket { order, expires_at, progress, .. } = *ticket;
@@ -210,9 +213,7 @@ impl<'a> Batch<'a> {
         }
         stored.sort_unstable();
         let found = read(&crate::sql::ranges(stored.iter().map(|(id, _)| *id)))?;
-        if found.len() != stored.len() {
-            return Err(StoreError::Unreadable("a run that was to start has no row".into()));
-        }
+        crate::load::check_rows(found.len(), stored.len())?;
         stored.iter().zip(found).for_each(|((_, place), material)| materials[*place] = Some(material));
         Ok(materials.into_iter().map(|material| material.expect("it was new, or has been read")).collect())
     }

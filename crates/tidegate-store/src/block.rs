@@ -5,7 +5,9 @@ use std::ops::Range;
 use tidegate_core::RunId;
 use tidegate_defs::Time;
 
-use crate::sql::{Result, pack, unpack};
+use crate::StoreError;
+use crate::packed::{pack, unpack};
+use crate::sql::Result;
 use crate::standing::{Change, Standing};
 
 pub(crate) const BLOCK: u64 = 256;
@@ -87,7 +89,9 @@ impl Block {
     pub(crate) fn take(&mut self, change: &Change, at: Time) -> Result<()> {
         let (first, mut last) = ((change.first - self.first) as usize, None::<(Slot, Slot)>);
         for index in first..first + usize::from(change.count) {
-            let before = self.slots[index].clone();
+            let before = self.slots.get(index).cloned();
+            let before = before
+                .ok_or_else(|| StoreError::Unreadable("a change that passes its block's end".into()))?;
             let after = match last.take() {
                 Some((same, after)) if same == before => after,
                 _ => {

@@ -8,7 +8,8 @@ use tidegate_core::{RunId, RunState};
 use tidegate_defs::Time;
 
 use crate::block::{BLOCK, Block};
-use crate::sql::{Result, Snapshot, ranges, unpack};
+use crate::packed::unpack;
+use crate::sql::{Result, Snapshot, ranges};
 use crate::standing::{Change, Standing};
 use crate::tally::UNFOLDED;
 

@@ -8,7 +8,8 @@ use tidegate_defs::{Name, Time};
 
 use crate::block::{BLOCK, Block};
 use crate::blocks::Blocks;
-use crate::sql::{Result, Snapshot, pack};
+use crate::packed::pack;
+use crate::sql::{Result, Snapshot};
 use crate::tally::{GRAINS, UNFOLDED, each_unfolded, floor};
 use crate::{Batch, Group, Sum, Tally, key_filter};
 

@@ -22,7 +22,7 @@ pub(crate) fn hash(key: &str) -> u64 {
 /// The offset of its word, and its bits there.
 fn place(hash: u64) -> (usize, [u8; 8]) {
     let bits = (0..6).fold(0u64, |bits, each| bits | 1 << (hash >> (6 * each) & 63));
-    ((((hash >> 36) * WORDS) >> 12) as usize * 8, bits.to_le_bytes())
+    ((((hash >> 36 & 0xfff) * WORDS) >> 12) as usize * 8, bits.to_le_bytes())
 }
 
 pub(crate) fn empty() -> Vec<u8> {

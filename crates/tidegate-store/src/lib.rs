@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `contract` | What a back end must do for a node's turns |
 //! | `batch`, `starts`, `journal` | A turn's facts as rows, and as one entry for other nodes |
-//! | `sql` | Running one query on either database |
+//! | `sql`, `packed` | Running one query on either database; values that are stored as bytes |
 //! | `standing`, `block`, `blocks`, `attempts` | What has become of each run |
 //! | `load`, `reader`, `search`, `rows`, `events` | The reads that both share: the state, and the API's queries |
 //! | `fold`, `sweep` | What to write between turns |
@@ -24,6 +24,7 @@ mod health;
 mod journal;
 mod key_filter;
 mod load;
+mod packed;
 pub mod postgres;
 mod reader;
 mod report;

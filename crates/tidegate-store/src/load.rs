@@ -13,7 +13,7 @@ use crate::block::BLOCK;
 use crate::blocks::{Blocks, standings};
 use crate::sql::{Result, Row, Snapshot, ranges};
 use crate::standing::Standing;
-use crate::{Fetched, Material, Needs, attempts, events, starts};
+use crate::{Fetched, Material, Needs, StoreError, attempts, events, starts};
 
 const TICKETS: &str =
     "SELECT id, job, key, priority, cost, position, CAST(octet_length(input) AS bigint), submitter,
@@ -42,16 +42,30 @@ pub(crate) fn fill(snapshot: &dyn Snapshot, state: &mut State) -> Result<()> {
     for numbers in numbers.chunks(BLOCKS_AT_ONCE) {
         let blocks = all.read(numbers.iter().copied())?;
         let open = ranges(blocks.values().flat_map(|block| block.open()).map(|run| run.0));
+        let mut found = 0;
         snapshot.for_pairs(TICKETS, &open, &mut |row| {
             let run = row.id(0)?;
             let ticket = ticket(row, &blocks[&(run.0 / BLOCK)].get(run)?.unwrap_or_default())?;
             state.restore(&Fact::Submitted { run, ticket, payload: Payload::default() });
+            found += 1;
             Ok(())
         })?;
+        check_rows(found, length(&open))?;
     }
     snapshot.each("SELECT body FROM @starts ORDER BY turn", &[], &mut |row| {
         starts::decode(row.bytes(0)?).map(|starts| starts.for_each(|start| state.restore(&start)))
     })
+}
+
+fn length(ranges: &[(u64, u64)]) -> usize {
+    ranges.iter().map(|(first, last)| (last - first + 1) as usize).sum()
+}
+
+/// Going on without them would lose runs unseen.
+pub(crate) fn check_rows(found: usize, wanted: usize) -> Result<()> {
+    let missing =
+        || StoreError::Unreadable(format!("the table `runs` has {found} of {wanted} rows that it should"));
+    if found == wanted { Ok(()) } else { Err(missing()) }
 }
 
 /// That of a finished run is as it would be at the head of a line that it blocks.
@@ -102,14 +116,13 @@ fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMap<RunId, Fi
 }
 
 pub(crate) fn materials(snapshot: &dyn Snapshot, runs: &[(u64, u64)]) -> Result<Vec<Material>> {
-    let mut materials =
-        Vec::with_capacity(runs.iter().map(|(first, last)| (last - first + 1) as usize).sum());
+    let mut materials = Vec::with_capacity(length(runs));
     let sql = "SELECT scheduled_at, input, trace FROM @runs WHERE id BETWEEN $1 AND $2 ORDER BY id";
     snapshot.for_pairs(sql, runs, &mut |row| {
         materials.push(Material::stored(row.number(0)?, row.text(1)?.unwrap_or_default(), row.text(2)?));
         Ok(())
     })?;
-    Ok(materials)
+    check_rows(materials.len(), length(runs)).map(|()| materials)
 }
 
 fn openings(snapshot: &dyn Snapshot, runs: &[(RunId, u32)]) -> Result<Vec<(RunId, Opening)>> {
@@ -119,10 +132,9 @@ fn openings(snapshot: &dyn Snapshot, runs: &[(RunId, u32)]) -> Result<Vec<(RunId
     snapshot.for_pairs(sql, &ranges(runs.iter().map(|(run, _)| run.0)), &mut |row| {
         let (input, scheduled_at, trace) =
             (row.json(1)?.unwrap_or_default(), Time(row.number(2)?), row.trace(3)?);
-        openings.push((
-            row.id(0)?,
-            Opening { input, scheduled_at, trace, earlier: None, finished: HashMap::new() },
-        ));
+        let run = row.id(0)?;
+        let (_, attempts) = runs[runs.partition_point(|(other, _)| *other < run)];
+        openings.push((run, Opening { attempts, input, scheduled_at, trace, ..Opening::default() }));
         Ok(())
     })?;
     for (run, opening) in &mut openings {
@@ -130,10 +142,14 @@ fn openings(snapshot: &dyn Snapshot, runs: &[(RunId, u32)]) -> Result<Vec<(RunId
         let mut attempts = attempts::after(snapshot, *run, standing, 0)?.into_iter().rev();
         opening.earlier =
             attempts.find_map(|each| Some((each.output?, each.outcome == Outcome::Interrupted)));
-        let steps = opening.earlier_runs();
-        let mut last = attempts::last(snapshot, &standings(snapshot, &steps)?, true)?;
-        for (step, past) in finished(snapshot, &steps)? {
-            opening.finished.insert(step, (past, last.remove(&step).and_then(|attempt| attempt.output)));
+    }
+    let steps: Vec<RunId> = openings.iter().flat_map(|(_, opening)| opening.earlier_runs()).collect();
+    let (mut last, mut past) =
+        (attempts::last(snapshot, &standings(snapshot, &steps)?, true)?, finished(snapshot, &steps)?);
+    for (_, opening) in &mut openings {
+        for step in opening.earlier_runs() {
+            let output = last.remove(&step).and_then(|attempt| attempt.output);
+            opening.finished.extend(past.remove(&step).map(|past| (step, (past, output))));
         }
     }
     Ok(openings)

@@ -10,6 +10,7 @@ mod fold;
 mod lock;
 mod migrate;
 mod pulse;
+mod restore;
 mod session;
 mod write;
 
@@ -147,7 +148,7 @@ impl Postgres {
         let deadline = Instant::now() + SETTLE_FOR;
         loop {
             let looked = self.with_session(|_, session| {
-                lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
+                lock::begin(session)?;
                 let sql = format!("SELECT id FROM @journal WHERE turn = {} AND id = {}", sent.turn, sent.id);
                 let landed = !(session as &dyn Snapshot).all(&sql, &[], |_| Ok(()))?.is_empty();
                 let materials =

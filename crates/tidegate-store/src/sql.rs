@@ -4,7 +4,6 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use tidegate_core::RunId;
 use tidegate_defs::{Json, Name, Time};
 
@@ -112,20 +111,4 @@ pub(crate) fn ranges(sorted: impl IntoIterator<Item = u64>) -> Vec<(u64, u64)> {
         }
     }
     ranges
-}
-
-/// postcard is positional, so a change to a type that is packed needs a new variant.
-#[derive(Serialize, Deserialize)]
-enum Stored<T> {
-    V1(T),
-}
-
-pub(crate) fn pack(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(&Stored::V1(value), Vec::with_capacity(128)).expect("it is plain data")
-}
-
-pub(crate) fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Result<T> {
-    let stored =
-        postcard::from_bytes(bytes).map_err(|error| StoreError::Unreadable(format!("{what}: {error}")));
-    stored.map(|Stored::V1(value)| value)
 }

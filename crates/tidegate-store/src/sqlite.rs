@@ -1,8 +1,8 @@
 //! The embedded back end: one file, one writer, and readers beside it.
 
+mod fold;
 mod migrate;
 mod query;
-mod sweep;
 mod write;
 
 use std::fs::{File, OpenOptions, TryLockError};
@@ -92,7 +92,7 @@ impl Sqlite {
 }
 
 fn fold(connection: &Connection, now: Time) -> Result<(), StoreError> {
-    Folded::read(connection, now)?.iter().try_for_each(|folded| Ok(sweep::fold(connection, folded, now)?))
+    Folded::read(connection, now)?.iter().try_for_each(|folded| Ok(fold::fold(connection, folded, now)?))
 }
 
 impl Store for Sqlite {
@@ -149,7 +149,7 @@ impl Store for Sqlite {
         self.transact(|connection| {
             fold(connection, sweep.now)?;
             let swept = sweep.read(connection)?;
-            Ok(sweep::sweep(connection, sweep.state, &swept).map(|()| swept.may_be_more)?)
+            Ok(fold::sweep(connection, sweep.state, &swept).map(|()| swept.may_be_more)?)
         })
     }
 }

@@ -9,7 +9,7 @@ use tidegate_core::{Fact, Grant, Token};
 
 use crate::StoreError;
 
-use crate::sql::{pack, unpack};
+use crate::packed::{pack, unpack};
 
 pub(crate) fn encode(starts: &[(Token, &Arc<Grant>)]) -> Vec<u8> {
     let (mut groups, mut places) = (Vec::<(Arc<Grant>, Vec<Token>)>::new(), HashMap::new());

@@ -34,6 +34,7 @@ pub(crate) struct Swept {
     pub(crate) identities: Vec<(Name, Name, RunId)>,
     /// Negative.
     pub(crate) totals: HashMap<(Name, RunState), i64>,
+    /// One that is to go takes its endings with it, those of other states too.
     pub(crate) blocks: Vec<Written>,
     /// By block, when to look there again, if the state has any runs left in it.
     pub(crate) endings: Vec<(u64, Option<Time>)>,
@@ -53,10 +54,10 @@ impl Sweep {
 
     pub(crate) fn blocks(self, snapshot: &dyn Snapshot) -> Result<Vec<u64>> {
         let sql = format!(
-            "SELECT block FROM @endings WHERE state = $1 AND oldest <= $2 ORDER BY oldest LIMIT {BLOCKS_AT_ONCE}"
+            "SELECT block FROM @endings WHERE state = '{}' AND oldest <= $1 ORDER BY oldest LIMIT {BLOCKS_AT_ONCE}",
+            self.state
         );
-        let values = [Value::Text(Some(self.state.into())), Value::Integer(Some(self.ended_before.0))];
-        snapshot.all(&sql, &values, |row| row.number(0))
+        snapshot.all(&sql, &[Value::Integer(Some(self.ended_before.0))], |row| row.number(0))
     }
 
     /// Nothing may be unfolded, or its changes would be applied to the blocks twice.

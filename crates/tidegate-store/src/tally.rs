@@ -9,7 +9,8 @@ use tidegate_core::{RunId, RunState, Spent};
 use tidegate_defs::{Name, Time};
 
 use crate::key_filter;
-use crate::sql::{Result, Snapshot, unpack};
+use crate::packed::unpack;
+use crate::sql::{Result, Snapshot};
 
 /// The bound spares PostgreSQL the deleted rows that an old snapshot keeps.
 pub(crate) const UNFOLDED: &str = "FROM @tallies WHERE turn > (SELECT folded FROM @head)";

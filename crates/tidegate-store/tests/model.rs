@@ -1,6 +1,7 @@
 //! Both back ends answer as a plain map of the facts does, whatever has been folded or swept.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use rand::rngs::StdRng;
@@ -51,6 +52,7 @@ fn load(store: &mut dyn Store, now: Now) -> State {
 
 impl World {
     fn new(mut store: Box<dyn Store>, reader: Reader, seed: u64) -> Self {
+        store.set_has_peers(seed == 0);
         let now = Head::first(Time(1_900_000_000_000_000)).now;
         let (state, dice, (running, runs, finishes)) =
             (load(&mut *store, now), StdRng::seed_from_u64(seed), Default::default());
@@ -180,7 +182,8 @@ impl World {
         self.now = Now { wall: self.now.wall + pause, steady: self.now.steady + pause };
         match self.dice.random_range(0..12) {
             0..3 => self.submit(),
-            3..8 => self.report(),
+            // The second turn comes so soon that the store begins a third ahead.
+            3..8 => (0..2).for_each(|_| self.report()),
             8 => self.act(),
             9 | 10 => self.store.fold(self.now.wall).unwrap(),
             _ => self.sweep(),
@@ -265,15 +268,21 @@ impl World {
         }
     }
 
-    fn run(mut self) {
+    /// `moved` gives a store with the contents of a backup.
+    fn run(mut self, moved: impl Fn(&Path) -> (Box<dyn Store>, Reader)) {
+        let folder = tempfile::tempdir().unwrap();
         for step in 1..=120 {
             self.step();
+            if step % 30 == 0 {
+                let backup = folder.path().join(step.to_string());
+                self.reader.back_up(&backup).unwrap();
+                (self.store, self.reader) = moved(&backup);
+                self.store.set_has_peers(false);
+                self.compare_loaded();
+            }
             self.compare_runs();
             self.compare_search();
             self.compare_sums();
-            if step % 40 == 0 {
-                self.compare_loaded();
-            }
         }
         assert!(
             (1000..self.state.head().last_run as usize / 2).contains(&self.runs.len()),
@@ -291,9 +300,11 @@ impl World {
 #[test]
 fn sqlite_agrees_with_the_model() {
     for seed in 0..3 {
+        let open =
+            |path: &Path| Sqlite::open(path).map(|(store, reader)| (Box::new(store) as _, reader)).unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let (store, reader) = Sqlite::open(&folder.path().join("store.db")).unwrap();
-        World::new(Box::new(store), reader, seed).run();
+        let (store, reader) = open(&folder.path().join("store.db"));
+        World::new(store, reader, seed).run(open);
     }
 }
 
@@ -301,7 +312,13 @@ fn sqlite_agrees_with_the_model() {
 fn postgres_agrees_with_the_model() {
     let server = tidegate_lab::Postgres::start();
     for seed in 0..2 {
-        let database = Database::join(&tidegate_lab::url(server.port), &format!("seed{seed}")).unwrap();
-        World::new(Box::new(Postgres::new(database.clone(), NodeId(1))), database.reader(), seed).run();
+        let join =
+            |name: &str| Database::join(&tidegate_lab::url(server.port), &format!("{seed}-{name}")).unwrap();
+        let open = |name: &str| (Box::new(Postgres::new(join(name), NodeId(1))) as _, join(name).reader());
+        let (store, reader) = open("first");
+        World::new(store, reader, seed).run(|backup| {
+            let name = backup.file_name().unwrap().to_str().unwrap();
+            join(name).restore(backup).map(|()| open(name)).unwrap()
+        });
     }
 }

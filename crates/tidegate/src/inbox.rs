@@ -165,8 +165,7 @@ impl Inbox {
 
     /// A turn is about to answer callers and start attempts, and those that are quick will be back
     /// at once. Letting them gather keeps them from splitting into two groups that each pay for a
-    /// commit, and keys from drifting apart until each run dirties a page of its own. A lone
-    /// caller never waits, since it is all that is expected.
+    /// commit. A lone caller never waits, since it is all that is expected.
     pub(crate) fn expect(&self, more: usize, within: Duration) {
         let mut queue = self.queue.lock();
         queue.gathering = (more > 0).then(|| (queue.inputs.len() + more, Instant::now() + within));

@@ -21,7 +21,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `builder`, `node`, `data` | Starting and stopping a node |
-//! | `handle`, `views`, `events` | All that a caller can ask of one, and is told |
+//! | `handle`, `views`, `events`, `error` | All that a caller can ask of one, and is told |
 //! | [`guard`] | Admitting live requests, with a node or without; the tower layer |
 //! | [`api`] | The requests and views that the library, the server and the CLI share |
 //! | `inbox`, `engine` | The queue of inputs, and the thread that takes turns on them |

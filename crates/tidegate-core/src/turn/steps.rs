@@ -28,7 +28,10 @@ impl Turn<'_> {
     pub fn open_graphs(&mut self, openings: Vec<(RunId, Opening)>) {
         assert!(self.facts.is_empty() || openings.is_empty(), "graphs must be the first input of their turn");
         for (run, opening) in openings {
-            if self.state.graphs.unopened.contains(&run) {
+            // It was asked for without the lock, and other nodes may have ended that attempt since.
+            let is_current =
+                self.state.tickets.get(run).is_some_and(|ticket| ticket.attempts == opening.attempts);
+            if is_current && self.state.graphs.unopened.contains(&run) {
                 let graph = self.resume_graph(&self.state.steps_of(run), opening);
                 self.decide(Fact::Put(Record::Graph(run, Arc::new(graph))));
                 self.stirred.entry(run).or_default();

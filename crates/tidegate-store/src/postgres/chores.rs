@@ -56,7 +56,7 @@ pub(super) fn sweep_events(session: &Session, before: Time, through: u64) -> Res
     let Some(bound) = events::sweep_bound(session, before.0, through)? else { return Ok(false) };
     let sql = "DELETE FROM tidegate.events WHERE domain = $1 AND id < $2 AND at <= $3 RETURNING id";
     // Under the lock, so that two nodes don't delete the same rows in different orders.
-    lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
+    lock::begin(session)?;
     let params = Params::new(session.domain).integer(bound).integer(before.0);
     Ok(session.pipeline(&[(sql, params), ("COMMIT", Params::default())])?[0].len() == events::EVENTS_AT_ONCE)
 }

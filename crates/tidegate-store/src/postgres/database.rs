@@ -1,21 +1,18 @@
 //! One domain in a database: joining it, and all that needs no state.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidegate_core::{Head, RunState, Submission};
+use tidegate_connect::postgres::Address;
+use tidegate_core::{RunState, Submission};
 use tidegate_defs::Name;
+use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::Type;
 
-use tidegate_connect::postgres::Address;
-use tokio_postgres::config::TargetSessionAttrs;
-
 use super::session::{InDomain, Params, Session};
-use super::{lock, migrate, random_id};
-use crate::copy::{Sink, copy};
+use super::{migrate, random_id};
 use crate::sql::{Result, Snapshot, Source, Value};
-use crate::{Health, PostgresHealth, Reader, Sqlite, StoreError};
+use crate::{Health, PostgresHealth, Reader, StoreError};
 
 /// A queue's tables change size faster than their statistics, so only index plans are allowed.
 pub(super) const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off;
@@ -25,7 +22,7 @@ pub struct Database {
     pub(super) address: Address,
     pub(super) domain: i32,
     pub(super) identity: Name,
-    name: Name,
+    pub(super) name: Name,
     idle: Mutex<Vec<Session>>,
 }
 
@@ -146,23 +143,6 @@ impl Database {
         };
         self.readers()?.into_iter().map(read).collect()
     }
-
-    /// Fills the domain, which must be unused, from a SQLite store that no node has open.
-    pub fn restore(&self, path: &Path) -> Result<()> {
-        path.metadata().map_err(|error| StoreError::Open { path: path.into(), error: error.into() })?;
-        let ((_lock, from), session) = (Sqlite::open(path)?, self.connect()?);
-        lock::take(&session, "SELECT tidegate.lock($1)", &Params::new(self.domain))?;
-        let sql = "SELECT turn FROM @head WHERE turn > 0 UNION ALL SELECT turn FROM @nodes";
-        if !(&session as &dyn Snapshot).all(sql, &[], |_| Ok(()))?.is_empty() {
-            return Err(StoreError::Setup(format!(
-                "the domain {} has been used already; restore into a new one",
-                self.name
-            )));
-        }
-        from.read(|snapshot| {
-            copy(snapshot, &mut Filling { session: &session, sql: String::new(), rows: Vec::new(), bytes: 0 })
-        })
-    }
 }
 
 struct Reading(Arc<Database>, i32);
@@ -193,73 +173,6 @@ impl Source for Reading {
         self.0.borrow("BEGIN READ ONLY", |session| {
             Ok((session as &dyn Snapshot).all(sql, &[], read)?.remove(0))
         })
-    }
-}
-
-/// Gathers rows into one array for each column.
-struct Filling<'a> {
-    session: &'a Session,
-    sql: String,
-    rows: Vec<Column>,
-    bytes: usize,
-}
-
-enum Column {
-    Integers(Vec<Option<i64>>),
-    Texts(Vec<Option<String>>),
-    Bytes(Vec<Vec<u8>>),
-}
-
-impl Sink for Filling<'_> {
-    fn insert(&mut self, table: &str, columns: &str, values: &[Value]) -> Result<()> {
-        if self.rows.is_empty() {
-            let arrays: Vec<String> =
-                (0..values.len()).map(|index| format!("unnest(${})", index + 2)).collect();
-            self.sql =
-                format!("INSERT INTO tidegate.{table} (domain, {columns}) SELECT $1, {}", arrays.join(", "));
-            self.rows.extend(values.iter().map(|value| match value {
-                Value::Integer(_) => Column::Integers(Vec::new()),
-                Value::Text(_) => Column::Texts(Vec::new()),
-                Value::Bytes(_) => Column::Bytes(Vec::new()),
-            }));
-        }
-        for pair in self.rows.iter_mut().zip(values) {
-            self.bytes += 8 + match pair {
-                (Column::Integers(all), Value::Integer(number)) => all.push_mut(*number).map_or(0, |_| 8),
-                (Column::Texts(all), Value::Text(text)) => {
-                    all.push_mut(text.map(Into::into)).as_ref().map_or(0, String::len)
-                }
-                (Column::Bytes(all), Value::Bytes(bytes)) => all.push_mut(bytes.to_vec()).len(),
-                _ => unreachable!("a column keeps its kind"),
-            };
-        }
-        if self.bytes > 4 << 20 { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.bytes) == 0 {
-            return Ok(());
-        }
-        let params =
-            self.rows.drain(..).fold(Params::new(self.session.domain), |params, column| match column {
-                Column::Integers(all) => params.with(all, Type::INT8_ARRAY),
-                Column::Texts(all) => params.with(all, Type::TEXT_ARRAY),
-                Column::Bytes(all) => params.with(all, Type::BYTEA_ARRAY),
-            });
-        self.session.query(&self.sql, &params).map(drop)
-    }
-
-    fn commit(&mut self, Head { turn, last_run, now }: Head, identity: &str) -> Result<()> {
-        let domain = || Params::new(self.session.domain);
-        let head = [turn as i64, last_run as i64, now.wall.0, now.steady.0]
-            .into_iter()
-            .fold(domain(), Params::integer);
-        self.session.pipeline(&[
-            ("UPDATE tidegate.journal SET turn = $2, last_run = $3, wall = $4, steady = $5 WHERE domain = $1", head),
-            ("UPDATE tidegate.domains SET identity = $2 WHERE id = $1", domain().with(identity, Type::TEXT)),
-            ("COMMIT", Params::default()),
-        ])?;
-        Ok(())
     }
 }
 

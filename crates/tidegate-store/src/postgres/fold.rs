@@ -21,7 +21,7 @@ pub(super) fn fold(session: &Session, now: Time) -> Result<()> {
     if (session as &dyn Snapshot).all(&sql, &[], |_| Ok(()))?.is_empty() {
         return Ok(());
     }
-    lock::take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain))?;
+    lock::begin(session)?;
     fold_all(session, now).and_then(|()| session.execute("COMMIT"))
 }
 
@@ -113,7 +113,7 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         return Ok(false);
     }
     let domain = || Params::new(session.domain);
-    lock::take(session, "SELECT tidegate.lock($1)", &domain())?;
+    lock::begin(session)?;
     fold_all(session, sweep.now)?;
     let (swept, state) = (sweep.read(session)?, <&str>::from(sweep.state));
     let delete = |table: &str, arrays: &str, condition: &str| {
@@ -127,13 +127,16 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         WHERE domain = $1 AND id BETWEEN a * {SEGMENT} AND a * {SEGMENT} + {SEGMENT} - 1 OFFSET 0)"
     );
     let (unfilter, emptied) = (delete("key_filters", "$2", &unfilter), delete("blocks", "$2", "block = a"));
-    let unmark = delete("endings", "$2", &format!("(state, block) = ('{state}', a)"));
+    let unmark = delete("endings", "$2, $3", "(state, block) = (a, b)");
     let remark = format!(
         "INSERT INTO tidegate.endings SELECT $1, '{state}', unnest($2), 0, unnest($3)
         ON CONFLICT (domain, state, block) DO UPDATE SET oldest = excluded.oldest"
     );
     let (left, none): (Vec<_>, Vec<_>) =
         swept.endings.iter().copied().partition(|(_, oldest)| oldest.is_some());
+    let gone = || swept.blocks.iter().filter(|each| each.body.is_none()).map(|each| each.block);
+    let all_states = gone().flat_map(|block| RunState::FINAL.map(|state| (state, block)));
+    let unmarked: Vec<_> = none.iter().map(|(block, _)| (sweep.state, *block)).chain(all_states).collect();
     let mut statements: Vec<Statement> =
         of_runs.iter().map(|sql| (&sql[..], domain().pairs(&swept.runs))).collect();
     statements.extend([
@@ -145,12 +148,13 @@ pub(super) fn sweep(session: &Session, sweep: Sweep) -> Result<bool> {
         ),
         add_totals(domain(), &swept.totals),
         put_blocks(domain(), &swept.blocks),
+        (&emptied, domain().integers(gone(), |block| block as i64)),
         (
-            &emptied,
+            &unmark,
             domain()
-                .integers(swept.blocks.iter().filter(|each| each.body.is_none()), |each| each.block as i64),
+                .texts(&unmarked, |(state, _)| <&str>::from(state))
+                .integers(&unmarked, |(_, block)| *block as i64),
         ),
-        (&unmark, domain().integers(&none, |(block, _)| *block as i64)),
         (
             &remark,
             domain().integers(&left, |(block, _)| *block as i64).integers(&left, |(_, at)| at.map(|at| at.0)),

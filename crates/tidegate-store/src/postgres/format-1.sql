@@ -120,8 +120,11 @@ CREATE TABLE tidegate.endings (
     oldest bigint NOT NULL,
     PRIMARY KEY (domain, state, block)
 );
--- Were the state before the time, the planner could take this index for the primary key.
-CREATE INDEX ON tidegate.endings (oldest, domain, state);
+-- With the state as a column, the planner could take such an index for the primary key.
+CREATE INDEX ON tidegate.endings (oldest, domain) WHERE state = 'succeeded';
+CREATE INDEX ON tidegate.endings (oldest, domain) WHERE state = 'failed';
+CREATE INDEX ON tidegate.endings (oldest, domain) WHERE state = 'cancelled';
+CREATE INDEX ON tidegate.endings (oldest, domain) WHERE state = 'expired';
 
 -- A row updated in every turn would grow ever slower while some old snapshot keeps its versions.
 CREATE TABLE tidegate.tallies (
@@ -283,12 +286,12 @@ BEGIN
 END $$;
 
 -- Gives what the turn's starts need of the runs in some ranges. One row of arrays costs less than a row
--- for each, unless the inputs are large, so those are left out.
+-- for each. Large inputs are left out of it, and follow as rows, since an array is copied and has a limit.
 CREATE FUNCTION tidegate.end_turn(
     d integer, number bigint, last_run bigint, wall bigint, steady bigint, id bigint, timeline bigint, entry bytea,
     started bytea, closed bigint[], hint text, first_changed bigint, last_changed bigint, tally bytea, changes bytea,
-    firsts bigint[], lasts bigint[], OUT scheduled bigint[], OUT inputs text[], OUT traces text[]
-) LANGUAGE plpgsql AS $$
+    firsts bigint[], lasts bigint[]
+) RETURNS TABLE (scheduled bigint[], inputs text[], traces text[], large text) LANGUAGE plpgsql AS $$
 BEGIN
     IF cardinality(firsts) > 0 THEN
         SELECT array_agg(r.scheduled_at), array_agg(CASE WHEN octet_length(r.input) <= 1500 THEN r.input END), array_agg(r.trace)
@@ -297,6 +300,13 @@ BEGIN
             SELECT r.scheduled_at, r.input, r.trace FROM tidegate.runs r
             WHERE r.domain = d AND r.id BETWEEN w.first AND w.last ORDER BY r.id OFFSET 0
         ) r;
+        RETURN NEXT;
+        IF array_position(inputs, NULL) IS NOT NULL THEN
+            RETURN QUERY SELECT NULL::bigint[], NULL::text[], NULL::text[], r.input FROM unnest(firsts, lasts) w (first, last), LATERAL (
+                SELECT r.input FROM tidegate.runs r
+                WHERE r.domain = d AND r.id BETWEEN w.first AND w.last AND octet_length(r.input) > 1500 ORDER BY r.id OFFSET 0
+            ) r;
+        END IF;
     END IF;
     INSERT INTO tidegate.journal VALUES (d, number, last_run, wall, steady, id, timeline, entry);
     IF length(started) > 0 THEN

@@ -20,7 +20,7 @@ const IDLE_HOLDER: &str = "FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND classid = 1416193125 AND objid = $1::oid AND objsubid = 2
     AND datname = current_database() AND wait_event_type = 'Client'";
 
-async fn begin(client: &Client, sql: &str, params: &Params<'_>) -> std::result::Result<Rows, Error> {
+async fn ask(client: &Client, sql: &str, params: &Params<'_>) -> std::result::Result<Rows, Error> {
     // Explicitly, since a stricter default would take its snapshot before the lock.
     let begin = client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED");
     Ok(try_join(begin, send(client, sql, params)).await?.1)
@@ -33,7 +33,7 @@ impl Ahead {
     /// Only while the session is waiting for something, since nothing else would send it.
     pub(super) fn send(session: &Session, sql: String, params: Params<'static>) -> Self {
         let client = session.client.clone();
-        Self(tokio::spawn(async move { begin(&client, &sql, &params).await }))
+        Self(tokio::spawn(async move { ask(&client, &sql, &params).await }))
     }
 
     /// Absent if another node has the lock. The transaction has then ended.
@@ -47,11 +47,16 @@ impl Ahead {
     }
 }
 
+/// Begins a transaction that has the lock.
+pub(super) fn begin(session: &Session) -> Result<()> {
+    take(session, "SELECT tidegate.lock($1)", &Params::new(session.domain)).map(drop)
+}
+
 /// Begins a transaction with `sql`, which takes the lock, and gives its rows.
 pub(super) fn take(session: &Session, sql: &str, params: &Params) -> Result<Rows> {
     let (began, mut suspect) = (Instant::now(), None::<(String, Instant)>);
     loop {
-        match session.wait(begin(&session.client, sql, params)) {
+        match session.wait(ask(&session.client, sql, params)) {
             Ok(rows) => return Ok(rows),
             Err(StoreError::Postgres(error))
                 if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) && began.elapsed() < GIVE_UP_AFTER => {

@@ -8,7 +8,7 @@ use super::Mark;
 use super::session::{Params, Session};
 use crate::batch::{Logged, encode_record, expiry};
 use crate::sql::Result;
-use crate::{Batch, LOG_BYTES, Material, events, journal, load, starts};
+use crate::{Batch, LOG_BYTES, Material, events, journal, starts};
 
 type Statements<'a> = Vec<(&'static str, Params<'a>)>;
 
@@ -32,9 +32,7 @@ pub(super) fn commit(
             (!batch.facts.is_empty()).then(|| (END_TURN, ending(domain, batch, mark, hint).pairs(runs))),
         );
         statements.push(("COMMIT", Params::default()));
-        let answers = session.pipeline_then(&statements, then)?;
-        let Some(row) = answers[place].first().filter(|_| !runs.is_empty()) else { return Ok(Vec::new()) };
-        read_materials(row)?.map_or_else(|| load::materials(session, runs), Ok)
+        read_materials(&session.pipeline_then(&statements, then)?[place])
     })
 }
 
@@ -57,12 +55,13 @@ fn ending<'a>(domain: i32, batch: &'a Batch, mark: Mark, hint: Option<NodeId>) -
         .with(changes, Type::BYTEA)
 }
 
-/// Absent if an input was too large to come this way.
-fn read_materials(row: &tokio_postgres::Row) -> Result<Option<Vec<Material>>> {
+fn read_materials(rows: &[tokio_postgres::Row]) -> Result<Vec<Material>> {
+    let [row, large @ ..] = rows else { return Ok(Vec::new()) };
     let (times, inputs, traces): (Vec<i64>, Vec<Option<&str>>, Vec<Option<&str>>) =
         (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-    let all = times.into_iter().zip(inputs).zip(traces);
-    Ok(all.map(|((at, input), trace)| Some(Material::stored(at, input?, trace))).collect())
+    let (all, mut large) = (times.into_iter().zip(inputs).zip(traces), large.iter());
+    let mut whole = |input: Option<_>| input.or_else(|| large.next()?.try_get(3).ok());
+    Ok(all.map_while(|((at, input), trace)| Some(Material::stored(at, whole(input)?, trace))).collect())
 }
 
 /// Only its first value, if all are the same.

@@ -82,6 +82,12 @@ pub(super) fn sweep(connection: &Connection, state: RunState, swept: &Swept) -> 
     }
     totals(connection, &swept.totals)?;
     blocks(connection, &swept.blocks)?;
+    for emptied in swept.blocks.iter().filter(|each| each.body.is_none()) {
+        let mut unmark = connection.prepare_cached("DELETE FROM endings WHERE state = ? AND block = ?")?;
+        RunState::FINAL
+            .iter()
+            .try_for_each(|state| unmark.execute((<&str>::from(state), emptied.block)).map(drop))?;
+    }
     let (state, this) = (<&str>::from(state), "state = ?1 AND block = ?2");
     for (block, oldest) in &swept.endings {
         match oldest {

@@ -15,12 +15,15 @@ const LEAST_OFTEN: Duration = Duration::from_secs(10);
 pub(super) struct Chores {
     pub(super) next: Instant,
     pub(super) unfolded: Unfolded,
+    /// `next` can be at once, again and again, while a sweep catches up.
+    next_fold: Instant,
     next_reading: Instant,
 }
 
 impl Default for Chores {
     fn default() -> Self {
-        Self { next: Instant::now(), unfolded: Unfolded::default(), next_reading: Instant::now() }
+        let now = Instant::now();
+        Self { next: now, unfolded: Unfolded::default(), next_fold: now, next_reading: now }
     }
 }
 
@@ -56,9 +59,10 @@ impl Engine {
             self.chores.next_reading = Instant::now() + READ_EVERY;
             self.take_readings();
         }
-        if self.outage.is_none() && (self.chores.next <= Instant::now() || self.chores.unfolded.is_too_much())
-        {
-            self.chores.unfolded = Unfolded::default();
+        let is_due = self.chores.next.max(self.chores.next_fold) <= Instant::now();
+        if self.outage.is_none() && (is_due || self.chores.unfolded.is_too_much()) {
+            (self.chores.unfolded, self.chores.next_fold) =
+                (Unfolded::default(), Instant::now() + MOST_OFTEN);
             if let Err(error) = self.store.fold(self.clock.now().wall) {
                 tracing::warn!(target: "tidegate::store", "can't fold recent turns into the tables: {error}");
             }
