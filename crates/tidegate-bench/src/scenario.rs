@@ -4,7 +4,7 @@ use anyhow::Result;
 use tidegate_lab::FileProtocol::{Ftp, Sftp};
 
 use crate::routes::{self, Front};
-use crate::shape::{Shape, Spread};
+use crate::shape::{Shape, Spread, numbered_identity, random_identity};
 use crate::{
     adapters, commands, console, footprint, layer, library, pool, remote, scheduling, sources, sustained,
 };
@@ -25,6 +25,8 @@ pub enum Scenario {
     BulkHttp,
     /// `bulk`, with a random idempotency key for each run
     BulkIdempotent,
+    /// The same, with keys that count up
+    BulkNumbered,
     /// `bulk`, with inputs of 10 kB
     BulkLarge,
     /// 64 callers, each waiting for its own acknowledgement
@@ -271,7 +273,12 @@ impl Scenario {
             Self::DelayedThreeNodes => library::drain(runs, Shape { delayed: true, nodes: 3, ..plain }).await,
             Self::DelayedTenNodes => library::drain(runs, Shape { delayed: true, nodes: 10, ..plain }).await,
             Self::Bulk => library::bulk(runs, plain).await,
-            Self::BulkIdempotent => library::bulk(runs, Shape { idempotent: true, ..plain }).await,
+            Self::BulkIdempotent => {
+                library::bulk(runs, Shape { identity: Some(random_identity), ..plain }).await
+            }
+            Self::BulkNumbered => {
+                library::bulk(runs, Shape { identity: Some(numbered_identity), ..plain }).await
+            }
             Self::BulkLarge => library::bulk(runs, Shape { padding: 10_000, ..plain }).await,
             Self::Single => library::single(runs).await,
             Self::Commands => library::built_in(runs, "command = ['true']").await,

@@ -1,5 +1,6 @@
 //! What a backlog is made of.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tidegate::Submission;
@@ -36,7 +37,8 @@ pub struct Shape {
     pub idle_jobs: u64,
     pub padding: usize,
     pub priorities: bool,
-    pub idempotent: bool,
+    /// Makes a run's idempotency key from its id.
+    pub identity: Option<fn(u64) -> String>,
     pub outputs: bool,
     /// One run in ten fails at its first attempt.
     pub failures: bool,
@@ -53,6 +55,18 @@ pub struct Shape {
 fn dice(id: u64) -> u64 {
     let mixed = (id + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (mixed ^ mixed >> 31).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 11
+}
+
+/// Random, so that PostgreSQL can't compress them.
+static DIGITS: LazyLock<String> =
+    LazyLock::new(|| (0..10_000).map(|word| format!("{:010x}", dice(word) >> 13)).collect());
+
+pub fn random_identity(id: u64) -> String {
+    format!("{:016x}{id:016x}", dice(id))
+}
+
+pub fn numbered_identity(id: u64) -> String {
+    format!("{id:032x}")
 }
 
 impl Shape {
@@ -87,14 +101,13 @@ impl Shape {
     }
 
     pub fn submission(&self, id: u64, runs: u64) -> Submission {
-        // Random digits, which PostgreSQL can't compress.
-        let words = (0..self.padding as u64 / 10).map(|word| format!("{:010x}", dice(id << 20 | word) >> 13));
+        let padding = DIGITS[dice(id) as usize % (DIGITS.len() / 2)..][..self.padding].into();
         let job = format!("noop{}", self.deal(id, runs, self.jobs.max(1)));
         Submission {
             key: self.keys.map(|keys| format!("key{}", self.deal(id, runs, keys)).into()),
             priority: self.priorities.then(|| (dice(id) % 10) as u8),
-            idempotency_key: self.idempotent.then(|| format!("{:016x}{id:016x}", dice(id)).into()),
-            ..Submission::new(&job, &Input { id, padding: words.collect() }).expect("the input is small")
+            idempotency_key: self.identity.map(|identity| identity(id).into()),
+            ..Submission::new(&job, &Input { id, padding }).expect("the input is small")
         }
     }
 

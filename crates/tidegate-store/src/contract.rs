@@ -23,6 +23,8 @@ pub enum StoreError {
     Open { path: PathBuf, error: Box<dyn std::error::Error + Send + Sync> },
     #[error("the store holds something unreadable: {0}")]
     Unreadable(String),
+    #[error("the SQLite store is damaged; go back to a backup, or try `sqlite3 FILE .recover` on a copy")]
+    Damaged,
     #[error("SQLite: {0}")]
     Sqlite(rusqlite::Error),
     #[error("PostgreSQL: {}", cause(.0))]
@@ -43,7 +45,10 @@ impl From<tokio_postgres::Error> for StoreError {
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseCorrupt) => Self::Damaged,
+            _ => Self::Sqlite(error),
+        }
     }
 }
 

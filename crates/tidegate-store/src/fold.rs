@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use tidegate_core::RunState;
 use tidegate_defs::{Name, Time};
 
-use crate::block::{BLOCK, Block};
+use crate::block::Block;
 use crate::blocks::Blocks;
 use crate::packed::pack;
 use crate::sql::{Result, Snapshot};
@@ -15,8 +15,8 @@ use crate::{Batch, Group, Sum, Tally, key_filter};
 
 /// About five milliseconds for each reader.
 const MOST_WEIGHT: usize = 50_000;
-/// So that a fold holds up turns for some tens of milliseconds at most.
-const MOST_BLOCKS: usize = 4096;
+/// A fold may change every block of a backlog, and they must not all be in memory.
+const BLOCKS_AT_ONCE: usize = 1024;
 /// So many sums cost more to write than to read, so they stay in a tally until their minute is over.
 const CARRIED: std::ops::Range<usize> = 500..MOST_WEIGHT / 2;
 
@@ -24,19 +24,17 @@ const CARRIED: std::ops::Range<usize> = 500..MOST_WEIGHT / 2;
 #[derive(Default)]
 pub struct Unfolded {
     weight: usize,
-    blocks: HashSet<u64>,
 }
 
 impl Unfolded {
     pub fn add(&mut self, batch: &Batch) {
         if !batch.changes.is_empty() {
             self.weight += 50 + batch.tally.weight() + batch.changes.len() / 2;
-            self.blocks.extend(batch.changes.iter().map(|change| change.first / BLOCK));
         }
     }
 
     pub fn is_too_much(&self) -> bool {
-        self.weight >= MOST_WEIGHT || self.blocks.len() >= MOST_BLOCKS
+        self.weight >= MOST_WEIGHT
     }
 }
 
@@ -57,7 +55,6 @@ impl Written {
 /// What a back end is to write in place of all of its tallies.
 #[derive(Default)]
 pub(crate) struct Folded {
-    pub(crate) blocks: Vec<Written>,
     pub(crate) endings: BTreeMap<(RunState, u64), (i64, Time)>,
     pub(crate) totals: HashMap<(Name, RunState), i64>,
     /// By the grain in seconds, and the start of the span.
@@ -71,8 +68,12 @@ pub(crate) struct Folded {
 }
 
 impl Folded {
-    /// Absent if there is nothing to do.
-    pub(crate) fn read(snapshot: &dyn Snapshot, now: Time) -> Result<Option<Self>> {
+    /// Gives the blocks to `write` as it goes. Absent if there is nothing to do.
+    pub(crate) fn read(
+        snapshot: &dyn Snapshot,
+        now: Time,
+        write: impl Fn(&[Written]) -> Result<()>,
+    ) -> Result<Option<Self>> {
         let sql = format!("SELECT turn, last_run {UNFOLDED} ORDER BY turn DESC LIMIT 1");
         let last = snapshot.all(&sql, &[], |row| Ok((row.number(0)?, row.number::<u64>(1)? == 0)))?.pop();
         let Some((through, is_only_carried)) = last else { return Ok(None) };
@@ -84,7 +85,11 @@ impl Folded {
         }
         folded.merge_filters(snapshot)?;
         let blocks = Blocks::of(snapshot, 1..=u64::MAX)?;
-        folded.blocks = blocks.read(blocks.changed())?.into_iter().map(Written::of).collect();
+        let mut changed: Vec<u64> = blocks.changed().collect();
+        changed.sort_unstable();
+        for numbers in changed.chunks(BLOCKS_AT_ONCE) {
+            write(&blocks.read(numbers.iter().copied())?.into_iter().map(Written::of).collect::<Vec<_>>())?;
+        }
         Ok(Some(Self { endings: blocks.endings(), ..folded }))
     }
 

@@ -69,6 +69,9 @@ impl Sqlite {
     fn new(mut connection: Connection, path: &Path, lock: Option<File>) -> Result<Self, StoreError> {
         // Before the settings, which would change a file that is not ours.
         let format = migrate::format(&connection, path)?;
+        if connection.is_readonly(rusqlite::MAIN_DB)? {
+            return Err(StoreError::Open { path: path.into(), error: "it is read-only".into() });
+        }
         connection.execute_batch(SETTINGS)?;
         connection.set_prepared_statement_cache_capacity(64);
         migrate::upgrade(&mut connection, format, migrate::MIGRATIONS)?;
@@ -92,7 +95,8 @@ impl Sqlite {
 }
 
 fn fold(connection: &Connection, now: Time) -> Result<(), StoreError> {
-    Folded::read(connection, now)?.iter().try_for_each(|folded| Ok(fold::fold(connection, folded, now)?))
+    let folded = Folded::read(connection, now, |blocks| Ok(fold::blocks(connection, blocks)?))?;
+    folded.iter().try_for_each(|folded| Ok(fold::fold(connection, folded, now)?))
 }
 
 impl Store for Sqlite {

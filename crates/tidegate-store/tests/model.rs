@@ -271,8 +271,10 @@ impl World {
     /// `moved` gives a store with the contents of a backup.
     fn run(mut self, moved: impl Fn(&Path) -> (Box<dyn Store>, Reader)) {
         let folder = tempfile::tempdir().unwrap();
+        let mut most_kept = 0;
         for step in 1..=120 {
             self.step();
+            most_kept = self.runs.len().max(most_kept);
             if step % 30 == 0 {
                 let backup = folder.path().join(step.to_string());
                 self.reader.back_up(&backup).unwrap();
@@ -284,10 +286,8 @@ impl World {
             self.compare_search();
             self.compare_sums();
         }
-        assert!(
-            (1000..self.state.head().last_run as usize / 2).contains(&self.runs.len()),
-            "the history is too tame"
-        );
+        let swept = self.state.head().last_run as usize - self.runs.len();
+        assert!(most_kept > 3000 && swept > 3000, "the history is too tame: {most_kept} kept, {swept} swept");
         let day = Duration::from_secs(86_400);
         self.now = Now { wall: self.now.wall + day, steady: self.now.steady + day };
         self.sweep();

@@ -300,7 +300,8 @@ impl Guard {
                 probes.push(*id);
             }
         }
-        Pass(self.calls.insert(Call { doors: path.doors.clone(), began: Some(now), probes }))
+        // `clone` would go item by item.
+        Pass(self.calls.insert(Call { doors: Doors::from_slice(&path.doors), began: Some(now), probes }))
     }
 
     /// Whether a request waits for nothing but the right to probe, here or at another of its gates.

@@ -26,7 +26,9 @@ pub(super) fn fold(session: &Session, now: Time) -> Result<()> {
 }
 
 fn fold_all(session: &Session, now: Time) -> Result<()> {
-    let Some(folded) = Folded::read(session, now)? else { return Ok(()) };
+    let write =
+        |blocks: &[Written]| session.pipeline(&[put_blocks(Params::new(session.domain), blocks)]).map(drop);
+    let Some(folded) = Folded::read(session, now, write)? else { return Ok(()) };
     let (Folded { endings, filters, .. }, domain) = (&folded, || Params::new(session.domain));
     let merge = format!(
         "INSERT INTO tidegate.rollups SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
@@ -35,7 +37,6 @@ fn fold_all(session: &Session, now: Time) -> Result<()> {
     );
     let bits: Vec<&[u8]> = filters.values().map(Vec::as_slice).collect();
     let mut statements = vec![
-        put_blocks(domain(), &folded.blocks),
         (
             "INSERT INTO tidegate.endings AS e SELECT $1, * FROM unnest($2, $3, $4, $5) ON CONFLICT (domain, state, block)
             DO UPDATE SET jobs = e.jobs | excluded.jobs, oldest = least(e.oldest, excluded.oldest)

@@ -80,6 +80,12 @@ CREATE TABLE tidegate.runs (
     PRIMARY KEY (domain, id)
 ) WITH (vacuum_truncate = off);
 
+-- The default method takes longer over a large input than all the rest of its submission.
+DO $$ BEGIN
+    EXECUTE 'ALTER TABLE tidegate.runs ALTER input SET COMPRESSION lz4';
+EXCEPTION WHEN feature_not_supported OR syntax_error THEN NULL;
+END $$;
+
 CREATE TABLE tidegate.starts (
     domain integer NOT NULL,
     turn bigint NOT NULL,

@@ -11,7 +11,6 @@ use crate::sweep::Swept;
 use crate::tally::MERGE;
 
 pub(super) fn fold(connection: &Connection, folded: &Folded, now: Time) -> Result<()> {
-    blocks(connection, &folded.blocks)?;
     let mut mark = connection.prepare_cached(
         "INSERT OR FAIL INTO endings VALUES (?, ?, ?, ?)
         ON CONFLICT DO UPDATE SET jobs = jobs | excluded.jobs, oldest = min(oldest, excluded.oldest)
@@ -36,7 +35,7 @@ pub(super) fn fold(connection: &Connection, folded: &Folded, now: Time) -> Resul
     connection.prepare_cached("UPDATE OR FAIL head SET folded = ?")?.execute([folded.through]).map(drop)
 }
 
-fn blocks(connection: &Connection, blocks: &[Written]) -> Result<()> {
+pub(super) fn blocks(connection: &Connection, blocks: &[Written]) -> Result<()> {
     let mut put = connection.prepare_cached("INSERT OR REPLACE INTO blocks VALUES (?, ?, ?)")?;
     for Written { block, open, body } in blocks {
         match body {

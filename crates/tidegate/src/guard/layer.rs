@@ -47,14 +47,29 @@ where
         self.inner.poll_ready(context)
     }
 
+    #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let arrival = match self.guard.arrive() {
+        match self.guard.arrive() {
             Arrival::Answered(Ok(permit)) => {
-                let (held, call) = (Some(Held::new(permit)), self.inner.call(request));
-                return GuardedFuture { state: Progress::Called { call, held } };
+                let held = Some(Held::new(permit));
+                GuardedFuture { state: Progress::Called { held, call: self.inner.call(request) } }
             }
-            other => other,
-        };
+            other => self.call_later(other, request),
+        }
+    }
+}
+
+impl<S> Guarded<S> {
+    /// Apart from `call`, so that a request which is admitted at once isn't copied for this.
+    #[cold]
+    fn call_later<In: Send + 'static, Out: Body<Data = Bytes>>(
+        &mut self,
+        arrival: Arrival,
+        request: Request<In>,
+    ) -> GuardedFuture<S::Future, Out, S::Error>
+    where
+        S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    {
         // The service that was found ready is the one to call.
         let (guard, fresh) = (self.guard.clone(), self.inner.clone());
         let mut inner = std::mem::replace(&mut self.inner, fresh);
@@ -91,6 +106,7 @@ struct Held {
 }
 
 impl Held {
+    #[inline]
     fn new(permit: Permit) -> Self {
         Self { deadline: permit.timeout().map(|timeout| Instant::now() + timeout), permit, end: None }
     }
@@ -112,6 +128,7 @@ impl Held {
         end.as_mut().poll(context)
     }
 
+    #[inline]
     fn settle<B: Body, E>(mut self, result: Result<Response<B>, E>) -> Result<Response<GuardedBody<B>>, E> {
         let has_failed = result.as_ref().map_or(true, |response| is_failure(response.status()));
         let held = if result.as_ref().is_ok_and(|response| !response.body().is_end_stream()) {
@@ -156,6 +173,7 @@ pin_project! {
 impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E> Future for GuardedFuture<F, B, E> {
     type Output = Result<Response<GuardedBody<B>>, E>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let (call, place) = match self.project().state.project() {
             Projected::Waiting { rest } => return rest.as_mut().poll(context),
