@@ -138,3 +138,9 @@ fn a_rolling_restart_changes_the_definitions() {
     cluster.verify();
     assert!(cluster.nodes.iter().all(|node| node.get("/v1/definitions")["version"] == 2));
 }
+
+#[test]
+fn a_short_chaos_run_breaks_no_promise() {
+    let summary = tidegate_chaos::run(crate::support::BINARY.as_ref(), 1, Duration::from_secs(30));
+    has(summary.unwrap_or_else(|error| panic!("{error:#}")), "passed");
+}
