@@ -56,13 +56,14 @@ impl Client {
         let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.with_context(|| format!("{text:?} is not a server's URL, like {USUAL_URL}"))?;
         let is_loopback = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-        // The folder's token is never sent to another machine's server.
-        let is_local = is_loopback || local.as_deref() == Some(text);
-        let token = match variable("TIDEGATE_TOKEN") {
-            None if is_local => {
-                variable("TIDEGATE_ADMIN_TOKEN").map_or_else(|| data.token(), |token| Ok(Some(token)))?
-            }
-            token => token,
+        // The folder's token goes to no other machine, and to no other port than its server's.
+        let own_port = local.as_deref().and_then(|own| Url::parse(own).ok()?.port());
+        let is_local = is_loopback && own_port.is_none_or(|port| url.port() == Some(port))
+            || local.as_deref() == Some(text);
+        let token = match (variable("TIDEGATE_TOKEN"), variable("TIDEGATE_ADMIN_TOKEN")) {
+            (None, Some(admin)) if is_local || is_loopback => Some(admin),
+            (None, _) if is_local => data.token()?,
+            (token, _) => token,
         };
         let token = token.with_context(|| match is_local {
             true => format!(
@@ -72,7 +73,7 @@ impl Client {
             false => format!("set TIDEGATE_TOKEN to a token for {url}"),
         })?;
         let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
-        if is_local {
+        if is_local || is_loopback {
             http = http.no_proxy();
         }
         if url.scheme() == "http" {

@@ -11,7 +11,7 @@ use crate::check::{Block, MOST_PARENTS, Rule};
 use crate::graph::StepState;
 use crate::ids::{GateId, KeyId};
 use crate::state::{Packed, Status};
-use crate::{Now, RunId, State, Steady};
+use crate::{Now, Origin, RunId, State, Steady};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -164,6 +164,20 @@ impl State {
         reasons
     }
 
+    /// The end of a sentence about a limit, unless that is from the definitions.
+    fn origin_of(&self, gate: GateId, key: &str) -> String {
+        let mut settings = self.stack(gate, true).settings.into_iter();
+        match settings.find(|(setting, _)| setting.key() == key).map(|(_, origin)| origin) {
+            None | Some(Origin::Definitions) => String::new(),
+            Some(Origin::Shift(None)) => " (set by a shift)".into(),
+            Some(Origin::Shift(Some(calendar))) => format!(" (set by the shift during {calendar})"),
+            Some(Origin::Policy(policy)) => format!(" (set by policy {policy})"),
+            Some(Origin::Limit { by, until }) => {
+                format!(" (set by {by}, for another {})", show_duration(until.since(self.now.wall)))
+            }
+        }
+    }
+
     fn explain(&self, block: Block, ticket: &Packed, reasons: &mut Vec<Reason>) {
         let job = &self.catalog[ticket.job];
         let name = &job.name;
@@ -278,7 +292,9 @@ impl State {
                         "{what} is full: {in_use} of {limit} in use, {lingering} by work that may still be running; the first lets go in {wait}"
                     ),
                 };
-                (by_key(ReasonCode::Concurrency, ReasonCode::KeyConcurrency), message)
+                let origin =
+                    self.origin_of(id, if key.is_some() { "key_concurrency" } else { "concurrency" });
+                (by_key(ReasonCode::Concurrency, ReasonCode::KeyConcurrency), message + &origin)
             }
             Rule::Rate { rate, is_cost, until } => {
                 let message = match until.map(wait) {
@@ -291,14 +307,19 @@ impl State {
                     }
                     Some(wait) => format!("{what} is at its rate of {rate}: the next start is in {wait}"),
                 };
-                (
-                    if is_cost {
-                        ReasonCode::CostRate
-                    } else {
-                        by_key(ReasonCode::Rate, ReasonCode::KeyRate)
-                    },
-                    message,
-                )
+                let code = if is_cost {
+                    ReasonCode::CostRate
+                } else {
+                    by_key(ReasonCode::Rate, ReasonCode::KeyRate)
+                };
+                let name = if is_cost {
+                    "cost_rate"
+                } else if key.is_some() {
+                    "key_rate"
+                } else {
+                    "rate"
+                };
+                (code, message + &self.origin_of(id, name))
             }
             Rule::Behind { head } => (
                 ReasonCode::Ordered,

@@ -76,19 +76,25 @@ impl Length {
         Period { start, end: end.ok().and_then(|end| place(zone, end)).unwrap_or(Time::NEVER) }
     }
 
-    fn longest(self) -> Duration {
-        const CLOCK_CHANGE: u64 = 2 * 3600;
-        match self {
-            Self::Elapsed(duration) => duration,
-            Self::Days(days) => Duration::from_secs(u64::from(days) * 86_400 + CLOCK_CHANGE),
-            Self::ToMinute(minute) => Duration::from_secs(u64::from(minute) * 60 + CLOCK_CHANGE),
-        }
+    /// No period that began this long before `time` is still on. Each tick within that is tried, so
+    /// it allows for a clock change only where there is one.
+    fn longest(self, time: Time, zone: &TimeZone) -> Duration {
+        const CLOCK_CHANGE: Duration = Duration::from_secs(2 * 3600);
+        let usual = match self {
+            Self::Elapsed(duration) => return duration,
+            Self::Days(days) => Duration::from_secs(u64::from(days) * 86_400),
+            Self::ToMinute(minute) => Duration::from_secs(u64::from(minute) * 60),
+        };
+        let offset = |time: Time| zone.to_offset(time.timestamp());
+        let is_near =
+            |end: Time| [end.minus(CLOCK_CHANGE), end + CLOCK_CHANGE].map(offset) != [offset(time); 2];
+        if is_near(time) || is_near(time.minus(usual)) { usual + CLOCK_CHANGE } else { usual }
     }
 }
 
 impl Series {
     fn first_ending_after(&self, time: Time) -> Option<Period> {
-        let first = self.starts.after(time.minus(self.length.longest()));
+        let first = self.starts.after(time.minus(self.length.longest(time, &self.zone)));
         std::iter::successors(first, |start| self.starts.after(*start))
             .filter(|start| self.except.binary_search(start).is_err())
             .map(|start| self.length.from(start, &self.zone))

@@ -64,7 +64,15 @@ fn without_password(line: &str) -> String {
         let stars = "*".repeat(end.checked_sub(start)?);
         Some([&line[..user + start], &stars, &line[user + end..]].concat())
     };
-    hide().unwrap_or_else(|| line.into())
+    let mut line = hide().unwrap_or_else(|| line.into());
+    // As `?password=X`, or `password = "X"`.
+    let value = line.split_once("password").and_then(|(_, rest)| rest.trim_start().strip_prefix('='));
+    if let Some(value) = value.map(str::trim_start).filter(|value| !value.starts_with('{')) {
+        let value = value.trim_start_matches(['"', '\'']);
+        let (start, length) = (line.len() - value.len(), value.find(['"', '\'']).unwrap_or(value.len()));
+        line.replace_range(start..start + length, &"*".repeat(length));
+    }
+    line
 }
 
 /// Everything that is wrong with a set of definitions.

@@ -181,6 +181,8 @@ fn read_each<'a, T>(
     tables.into_iter().filter_map(read).collect()
 }
 
+const MAX_DEPTH: usize = 40;
+
 fn syntax(file: &File) -> Option<Spanned<DeValue<'_>>> {
     let (table, mut errors) = DeTable::parse_recoverable(&file.text);
     let line_of = |error: &toml::de::Error| {
@@ -208,7 +210,39 @@ fn syntax(file: &File) -> Option<Spanned<DeValue<'_>>> {
         };
         file.report(error.span().unwrap_or(0..0), Mistake::new(error.message(), fix), false);
     }
-    errors.is_empty().then(|| Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+    let whole = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+    if let Some(deepest) = too_deep(&whole, MAX_DEPTH) {
+        file.report(
+            deepest,
+            Mistake::new(format!("this is nested over {MAX_DEPTH} deep"), "make it flatter"),
+            false,
+        );
+        dismantle(whole);
+        return None;
+    }
+    errors.is_empty().then_some(whole)
+}
+
+/// The parser limits brackets and dotted keys, but not the two together.
+fn too_deep(value: &Spanned<DeValue>, room: usize) -> Option<std::ops::Range<usize>> {
+    match value.get_ref() {
+        _ if room == 0 => Some(value.span()),
+        DeValue::Table(table) => table.values().find_map(|each| too_deep(each, room - 1)),
+        DeValue::Array(items) => items.iter().find_map(|each| too_deep(each, room - 1)),
+        _ => None,
+    }
+}
+
+/// Dropping it whole would recurse as deep as it goes.
+fn dismantle(value: Spanned<DeValue>) {
+    let mut left = vec![value];
+    while let Some(value) = left.pop() {
+        match value.into_inner() {
+            DeValue::Table(table) => left.extend(table.into_iter().map(|(_, each)| each)),
+            DeValue::Array(items) => left.extend(items),
+            _ => {}
+        }
+    }
 }
 
 fn section<'a>(top: &mut Fields<'a>, kind: &'static str, seen: &mut Seen) -> Vec<(Field<'a>, Fields<'a>)> {

@@ -43,6 +43,10 @@ pub enum When {
 }
 
 impl Step {
+    pub fn has_parents_input(&self) -> bool {
+        self.input.is_none()
+    }
+
     pub fn input(&self, context: &Context) -> Result<Json, FillError> {
         let Some(body) = &self.input else { return Ok(context.input.clone()) };
         Json::parse(&body.fill(context)?)

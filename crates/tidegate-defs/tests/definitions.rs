@@ -185,3 +185,12 @@ fn mistakes_about_connections_say_what_to_do() {
         assert!(found.contains(said) && found.contains("1 mistake"), "{text}: {found}");
     }
 }
+
+#[test]
+fn history_is_kept_for_a_week_and_failures_for_ever() {
+    let (retention, week) = (parse(SAMPLE).settings.retention, Some(Duration::from_secs(7 * 86_400)));
+    assert_eq!(
+        [retention.succeeded, retention.cancelled, retention.expired, retention.failed],
+        [week, week, week, None]
+    );
+}

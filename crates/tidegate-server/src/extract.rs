@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use hyper::body::Body as _;
+use hyper::body::{Body as _, Bytes};
 use serde::de::DeserializeOwned;
 
 use crate::problem::Refused;
@@ -20,28 +20,27 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Refused;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refused> {
-        let too_large = || {
-            Refused::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {MAX_BODY_BYTES} bytes"))
-        };
-        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(too_large());
-        }
-        let read =
-            tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
-                .await;
-        let read = read.map_err(|_| {
-            Refused::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute to arrive")
-        })?;
-        let bytes = read.map_err(|error| match error.into_inner().is::<axum::Error>() {
-            true => Refused::new(StatusCode::BAD_REQUEST, "the body broke off"),
-            false => too_large(),
-        })?;
+        let bytes = read_body(request.into_body(), MAX_BODY_BYTES).await?;
         let text = str::from_utf8(&bytes).map_err(|error| {
             Refused::new(StatusCode::BAD_REQUEST, format!("the body is not UTF-8: {error}"))
         })?;
         let text = text.trim_start_matches('\u{feff}');
         serde_json::from_str(text).map(Self).map_err(|error| unreadable::<T>(text, &error))
     }
+}
+
+pub(crate) async fn read_body(body: axum::body::Body, most: usize) -> Result<Bytes, Refused> {
+    let too_large = || Refused::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {most} bytes"));
+    if body.size_hint().lower() > most as u64 {
+        return Err(too_large());
+    }
+    let read = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, most)).await;
+    let read =
+        read.map_err(|_| Refused::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute to arrive"))?;
+    read.map_err(|error| match error.into_inner().is::<axum::Error>() {
+        true => Refused::new(StatusCode::BAD_REQUEST, "the body broke off"),
+        false => too_large(),
+    })
 }
 
 /// Tracking the path is slow, so it is done only once a body has failed.

@@ -3,7 +3,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `listen` | Accepting connections, with timeouts and a graceful end |
+//! | `listen` | Accepting connections, with TLS, limits and a graceful end |
 //! | `routes` | The calls, and their OpenAPI description |
 //! | `proxy` | Guarded routes to HTTP upstreams |
 //! | `console` | The web console |
@@ -24,7 +24,7 @@ mod routes;
 
 use std::sync::Arc;
 
-pub use listen::serve;
+pub use listen::{Listener, Tls, serve};
 pub use proxy::serve_routes;
 pub use routes::openapi;
 use tidegate::{Credential, Handle, Role, Time, token_hash};

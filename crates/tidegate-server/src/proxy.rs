@@ -11,6 +11,7 @@ mod upstream;
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -24,24 +25,29 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use table::Router;
 use tidegate::Handle;
 use tidegate::guard::problem;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::listen::{HEADER_TIMEOUT, accept};
-
-const MAX_HEAD_BYTES: u32 = 128 << 10;
+use crate::listen::{Accepted, Listener, MAX_HEAD_BYTES, SILENCE};
 const REAP_EVERY: Duration = Duration::from_secs(1);
 
 /// Serves the domain's routes until `stop`. It then takes no new request, and returns once those
 /// under way have ended.
-pub async fn serve_routes(listener: TcpListener, handle: Handle, stop: impl Future<Output = ()>) {
+pub async fn serve_routes(listener: impl Into<Listener>, handle: Handle, stop: impl Future<Output = ()>) {
+    let mut listener = listener.into();
+    let tls = listener.acceptor(&["h2", "http/1.1"]);
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
     let router = Arc::new(Router::new(&handle, tasks.clone()));
     let accepting = async {
         loop {
-            let (stream, address) = accept(&listener).await;
-            tasks.spawn(converse(stream, Peer::new(address.ip()), router.clone(), closing.child_token()));
+            tasks.spawn(converse(
+                listener.accept().await,
+                tls.clone(),
+                router.clone(),
+                closing.child_token(),
+            ));
         }
     };
     let reaping = async {
@@ -61,40 +67,77 @@ pub async fn serve_routes(listener: TcpListener, handle: Handle, stop: impl Futu
     tasks.wait().await;
 }
 
-async fn converse(stream: TcpStream, peer: Peer, router: Arc<Router>, closing: CancellationToken) {
-    let mut start = [0; 3];
-    let greeting = closing.run_until_cancelled(tokio::time::timeout(HEADER_TIMEOUT, stream.peek(&mut start)));
-    let Some(Ok(Ok(1..))) = greeting.await else { return };
-    let (io, shared) = (TokioIo::new(stream), Arc::new((router, peer)));
+struct Conversation {
+    router: Arc<Router>,
+    peer: Peer,
+    /// A request has come since `watch` last looked.
+    was_used: AtomicBool,
+}
+
+async fn converse(
+    accepted: Accepted,
+    tls: Option<TlsAcceptor>,
+    router: Arc<Router>,
+    closing: CancellationToken,
+) {
+    let address = accepted.address.ip();
+    let Some(Some(connection)) = closing.run_until_cancelled(accepted.greet(tls)).await else { return };
+    let peer = Peer::new(address, connection.scheme());
+    let (shared, (end, ended)) =
+        (Arc::new(Conversation { router, peer, was_used: false.into() }), oneshot::channel());
+    tokio::spawn(watch(shared.clone(), closing, end));
     let service = service_fn(move |request| {
         let shared = shared.clone();
-        async move { Ok::<_, Infallible>(answer(request, &shared.0, &shared.1).await) }
+        shared.was_used.store(true, Relaxed);
+        async move { Ok::<_, Infallible>(answer(request, &shared.router, &shared.peer).await) }
     });
-    // HTTP/2 with no TLS begins with these bytes.
-    if start == *b"PRI" {
+    if connection.is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .timer(TokioTimer::new())
-            .keep_alive_interval(HEADER_TIMEOUT)
-            .max_header_list_size(MAX_HEAD_BYTES);
-        let mut connection = pin!(builder.serve_connection(io, service));
-        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
+            .keep_alive_interval(SILENCE)
+            .max_header_list_size(MAX_HEAD_BYTES as u32);
+        let connection = builder.serve_connection(TokioIo::new(connection), service);
+        serve_until(ended, connection, |connection| connection.graceful_shutdown()).await;
     } else {
         let mut builder = http1::Builder::new();
-        builder
-            .timer(TokioTimer::new())
-            .writev(false)
-            .header_read_timeout(HEADER_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES as usize);
-        let mut connection = pin!(builder.serve_connection(io, service).with_upgrades());
-        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
+        builder.writev(false).header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES);
+        let connection = builder.serve_connection(TokioIo::new(connection), service).with_upgrades();
+        serve_until(ended, connection, |connection| connection.graceful_shutdown()).await;
     }
+}
+
+/// Drops `end` once the node is closing, or no request has begun for a while. A task of its own
+/// does that for less than a timer for each request would.
+async fn watch(shared: Arc<Conversation>, closing: CancellationToken, mut end: oneshot::Sender<()>) {
+    const LOOKS: u32 = 5;
+    let silence = async {
+        let mut unused = 0;
+        while unused < LOOKS {
+            tokio::time::sleep(SILENCE / LOOKS).await;
+            unused = if shared.was_used.swap(false, Relaxed) { 0 } else { unused + 1 };
+        }
+    };
+    tokio::select! {
+        () = silence => {}
+        () = closing.cancelled() => {}
+        () = end.closed() => {}
+    }
+}
+
+/// After `ended`, the requests that are under way go on, and no more are taken.
+async fn serve_until<C: Future>(
+    ended: oneshot::Receiver<()>,
+    connection: C,
+    wind_down: impl FnOnce(Pin<&mut C>),
+) {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        _ = ended => wind_down(connection.as_mut()),
+    }
+    connection.await;
 }
 
 async fn answer(mut request: Request<Incoming>, router: &Router, peer: &Peer) -> Response<Relayed> {

@@ -1,6 +1,7 @@
 //! Requests and views. Their JSON form is the HTTP API's.
 
 mod admin;
+mod bounded;
 mod connections;
 mod insight;
 mod operating;

@@ -21,6 +21,7 @@ use tokio::sync::watch;
 
 use crate::api::PoolView;
 use crate::inbox::{Inbox, Input};
+use crate::secret::Secrets;
 
 /// How many messages may await their confirms on one connection. With more, a broker that has
 /// stalled could take all of a node's slots.
@@ -51,6 +52,8 @@ pub(crate) struct NodePool {
     definition: Mutex<(Arc<Connection>, PoolDefaults)>,
     /// For a URL that is a secret, it is known once that has been read.
     protocol: Arc<Mutex<Option<Protocol>>>,
+    /// Those that its latest connection was made with, which its server may echo.
+    pub(crate) secrets: Arc<Mutex<Secrets>>,
     /// How many sources keep one of its connections.
     kept: AtomicU32,
     news: News,
@@ -83,16 +86,18 @@ impl Connections {
     }
 
     fn open(&self, connection: &Arc<Connection>) -> Arc<NodePool> {
-        let protocol = Arc::new(Mutex::new(connection.protocol()));
+        let (protocol, secrets) = (Arc::new(Mutex::new(connection.protocol())), Arc::<Mutex<_>>::default());
         let dialer = Dialer {
             connection: connection.clone(),
             adapters: self.adapters.clone(),
             protocol: protocol.clone(),
+            secrets: secrets.clone(),
         };
         let pool = Arc::new(NodePool {
             pool: Pool::new(connection.name.as_str(), dialer, Settings::default()),
             definition: Mutex::new((connection.clone(), PoolDefaults::default())),
             protocol,
+            secrets,
             kept: AtomicU32::new(0),
             news: self.news.clone(),
         });

@@ -1,6 +1,8 @@
 //! Reading secrets at the moment they are needed, and keeping them out of what is stored.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use memchr::memmem;
+use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 use tidegate_defs::{Secret, SecretPlace};
 
@@ -35,11 +37,36 @@ impl Secrets {
         // Editors add both of these.
         let value = value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         self.note(value);
+        self.note_parts(value);
         Ok(format!("{prefix}{value}").into())
     }
 
     pub(crate) fn note(&mut self, value: &str) {
         self.used.extend((value.len() >= SHORTEST_MASKED).then(|| value.into()));
+    }
+
+    /// A URL is echoed in pieces, and any of those of a web address may be what is secret.
+    fn note_parts(&mut self, value: &str) {
+        let Some(url) = value.contains("://").then(|| url::Url::parse(value).ok()).flatten() else { return };
+        let is_web = url.scheme().starts_with("http");
+        let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let values = pairs.filter(|(name, _)| is_web || *name == "password").map(|(_, value)| value);
+        values.chain(url.password()).chain(is_web.then(|| url.path())).for_each(|part| self.note(part));
+        self.note_basic(value, None);
+    }
+
+    /// As the `Authorization` header has them.
+    pub(crate) fn note_basic(&mut self, url: &str, password: Option<&str>) {
+        let Ok(url) = url::Url::parse(url) else { return };
+        let unescaped = |text| percent_decode_str(text).decode_utf8_lossy();
+        if let Some(password) = password.map(Into::into).or(url.password().map(unescaped)) {
+            self.note(&password);
+            self.note(&BASE64_STANDARD.encode(format!("{}:{password}", unescaped(url.username()))));
+        }
+    }
+
+    pub(crate) fn add(&mut self, others: &Self) {
+        self.used.extend(others.used.iter().cloned());
     }
 
     pub(crate) fn mask_all(&mut self, text: &str) -> String {

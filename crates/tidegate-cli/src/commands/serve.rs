@@ -1,28 +1,31 @@
 //! `serve`.
 
+mod init;
 mod logging;
+mod ports;
 mod routes;
 mod traces;
 
 use std::io::IsTerminal;
-use std::net::{Ipv4Addr, SocketAddr};
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use ports::{Port, TlsFiles};
 use routes::Routes;
 use tidegate::defs::parse_duration;
 use tidegate::{Builder, Node, Sources};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
 
 use super::Options;
 use crate::client::variable;
 use crate::data::DataFolder;
 
-const SHORTEST_ADMIN_TOKEN: usize = 8;
+const SHORTEST_ADMIN_TOKEN: usize = 16;
 /// A WebSocket or an event stream never ends by itself.
 const WAIT_FOR_REQUESTS: Duration = Duration::from_secs(30);
 
@@ -39,6 +42,8 @@ pub struct Serve {
     /// The address for routes [default: 127.0.0.1:7421, once there is a route]
     #[arg(long, env = "TIDEGATE_ROUTES_LISTEN", value_name = "ADDR")]
     routes_listen: Option<String>,
+    #[command(flatten)]
+    tls: TlsFiles,
     /// This node's name [default: the host's]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -78,51 +83,69 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, options: &Options) -> Result<()> {
-        self.logging.begin();
-        allow_more_files();
-        let builder = self.builder(options)?;
-        let given_token = variable("TIDEGATE_ADMIN_TOKEN");
-        let is_short = given_token.as_ref().is_some_and(|token| token.len() < SHORTEST_ADMIN_TOKEN);
-        ensure!(!is_short, "TIDEGATE_ADMIN_TOKEN must be at least {SHORTEST_ADMIN_TOKEN} characters long");
+        hide_secrets();
         let mut signals = Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
         };
+        if std::process::id() == 1 {
+            std::process::exit(init::supervise(signals).await?);
+        }
+        self.logging.begin();
+        allow_more_files();
+        let (tls, data) = (self.tls.read()?, DataFolder(options.data.clone()));
+        let builder = self.builder(options)?;
+        let given_token = variable("TIDEGATE_ADMIN_TOKEN");
+        let is_short = given_token.as_ref().is_some_and(|token| token.len() < SHORTEST_ADMIN_TOKEN);
+        ensure!(!is_short, "TIDEGATE_ADMIN_TOKEN must be at least {SHORTEST_ADMIN_TOKEN} characters long");
+
+        // With a handler, a file that reaches its size limit is an error to write, and not the node's end.
+        drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);
         // Before the node, so that a busy port is found before any work starts.
-        let listener = TcpListener::bind(&self.listen)
-            .await
-            .with_context(|| format!("can't listen on {}", self.listen))?;
+        let port = Port::bind(&self.listen, tls.clone(), "").await?;
         let for_routes = match &self.routes_listen {
-            Some(address) => Some(routes::bind(address).await?),
+            Some(address) => Some(routes::bind(address, tls.clone()).await?),
             None => None,
         };
-        let url = url_of(listener.local_addr()?);
-        let node = builder.public_url(self.public_url.as_ref().unwrap_or(&url)).start().await?;
+        // A certificate is seldom for the loopback address, so commands on this machine have a port of their own.
+        let beside = if tls.is_some() { Some(Port::bind("127.0.0.1:0", None, "").await?) } else { None };
+        let node = builder.public_url(self.public_url.as_ref().unwrap_or(&port.url)).start().await?;
 
-        let data = DataFolder(options.data.clone());
         let token = given_token.map_or_else(|| data.token_or_new(), Ok)?;
         // A node that picks a free port for the API is one of several on its machine.
         let usual = if self.listen.ends_with(":0") { "127.0.0.1:0" } else { "127.0.0.1:7421" };
-        let routes =
-            match Routes::start(for_routes, usual.into(), node.handle(), DataFolder(options.data.clone()))
-                .await
-            {
-                Ok(routes) => routes,
-                Err(error) => {
-                    node.shutdown().await;
-                    return Err(error);
-                }
-            };
-        data.set_url(&url)?;
-        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let (api, is_local) =
-            (tidegate_server::Api::new(node.handle(), &token), listener.local_addr()?.ip().is_loopback());
-        let router = api.router();
-        let server = tokio::spawn(tidegate_server::serve(listener, router, async { drop(stopped.await) }));
+        let routes = match Routes::start(
+            for_routes,
+            usual,
+            tls.clone(),
+            node.handle(),
+            DataFolder(options.data.clone()),
+        )
+        .await
+        {
+            Ok(routes) => routes,
+            Err(error) => {
+                node.shutdown().await;
+                return Err(error);
+            }
+        };
+        let (url, is_local, local_url) =
+            (port.url.clone(), port.is_local, beside.as_ref().unwrap_or(&port).url.clone());
+        data.set_url(&local_url)?;
+        let (api, stop) =
+            (tidegate_server::Api::new(node.handle(), &token), tokio::sync::watch::Sender::new(()));
+        let serve = |port: Port| {
+            let mut stopped = stop.subscribe();
+            tidegate_server::serve(port.listener, api.router(), async move { drop(stopped.changed().await) })
+        };
+        let servers: JoinSet<()> = [port].into_iter().chain(beside).map(serve).collect();
         tracing::info!(target: "tidegate::node", "Tidegate is ready at {url}");
         // A service's or a container's output is kept, and read by people who aren't admins.
         if std::io::stdout().is_terminal() || (is_local && variable("JOURNAL_STREAM").is_none()) {
-            let _ = crate::output::say(format_args!("Open the console: {url}{}", api.console_link()));
+            let _ = crate::output::say(format_args!("Open the console: {local_url}{}", api.console_link()));
+        }
+        if !is_local && tls.is_none() {
+            tracing::warn!(target: "tidegate::node", "tokens cross the network in the clear; give --tls-cert and --tls-key, unless a proxy adds TLS");
         }
         if self.file.is_none() && node.definitions().await.version == 0 {
             tracing::warn!(target: "tidegate::node", "no job is defined; give `serve` a file, or run `tidegate apply FILE`");
@@ -135,7 +158,7 @@ impl Serve {
         self.wind_down(&node, routes, &mut signals).await;
         node.shutdown().await;
         drop(stop);
-        server.await?;
+        servers.join_all().await;
         tracing::info!(target: "tidegate::node", "stopped");
         Ok(())
     }
@@ -173,8 +196,10 @@ impl Serve {
         );
         if let Some(store) = &self.store {
             let path = store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")).unwrap_or(store);
+            // That is libpq's other form, and would name an empty store after a password.
+            let is_settings = path == store && path.contains('=');
             ensure!(
-                !path.contains("://") && !path.is_empty(),
+                !path.contains("://") && !path.is_empty() && !is_settings,
                 "--store must be sqlite://PATH or postgres://USER@HOST/DATABASE"
             );
             builder = builder.sqlite(path);
@@ -236,13 +261,8 @@ fn allow_more_files() {
     }
 }
 
-fn url_of(mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            std::net::Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    format!("http://{address}")
+/// Commands run as the node's user, and could read its environment and memory through `/proc`.
+fn hide_secrets() {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_dumpable(false);
 }

@@ -159,3 +159,30 @@ fn sqlite_the_example_trips_and_recovers() {
     let alerts = server.await_events("gate.*", 2).len() as u64;
     await_count(&server, "alert", alerts);
 }
+
+#[test]
+fn a_probe_that_ends_with_no_verdict_makes_way_for_the_next() {
+    let server = Server::start(
+        "[job.a]\nworker = true\nattempts = 1\ntimeout = '1h'\nlost_after = '3s'\n\
+         breaker = { failure_rate = 1, samples = 1, reopen_after = '50ms' }",
+    );
+    batch(&server, "a", (0..5).map(Value::from));
+    let take = || {
+        until("an attempt", || server.work(json!({"jobs": ["a"], "wait": "1s"}))["attempts"].get(0).cloned())
+    };
+    let report = |attempt: &Value, state: &str| {
+        server.work(json!({"results": [{"token": attempt["token"], "state": state}]}));
+    };
+    report(&take(), "retry");
+    server.await_events("gate.blocked", 1);
+
+    let cancelled = take();
+    server.cli(&["cancel", &cancelled["run"].to_string()]);
+    report(&cancelled, "retry");
+    report(&take(), "deferred");
+    let _lost = take();
+    let last = take();
+    assert!(server.events("gate.reopened").is_empty());
+    report(&last, "succeeded");
+    server.await_events("gate.reopened", 1);
+}

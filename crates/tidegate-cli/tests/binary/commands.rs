@@ -220,3 +220,20 @@ fn commands_have_slots_of_their_own() {
     let (_, second) = (server.submit("a", json!({})), server.submit("a", json!({})));
     assert_eq!(server.why(second), "node n is full: 1 of 1 command slots in use");
 }
+
+#[test]
+fn an_orphan_that_exits_first_does_not_give_its_code_to_the_command() {
+    let server = Server::start(
+        r#"[job.a]
+shell = '''
+(sh -c 'echo $$ > orphan$TIDEGATE_RUN_ID; sleep 0.1; exit 9' &)
+until [ -s orphan$TIDEGATE_RUN_ID ] && ! kill -0 $(cat orphan$TIDEGATE_RUN_ID) 2> /dev/null; do sleep 0.01; done
+exit $CODE'''
+env = { CODE = "{{ input }}" }"#,
+    );
+    let runs = [0, 3, 0, 4].map(|code| server.submit("a", json!(code)));
+    assert_eq!(
+        runs.map(|id| server.finished(id)["error"].clone()),
+        [json!(null), json!("exit code 3"), json!(null), json!("exit code 4")]
+    );
+}

@@ -32,7 +32,7 @@ fn bad_requests_name_their_cause_and_change_nothing() {
             422,
             "runs[1]: the run does not fit job sync",
         ),
-        ("/v1/runs/batch", &many, 422, "the number of runs is 10001, and the most is 10000"),
+        ("/v1/runs/batch", &many, 422, "runs: the list is too long: the most is 10000"),
         ("/v1/runs/9/cancel", "", 404, "there is no run 9"),
         ("/v1/runs/18446744073709551615/replay", "", 404, "there is no run"),
         ("/v1/runs/x/cancel", "", 404, "Cannot parse"),

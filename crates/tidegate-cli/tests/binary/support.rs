@@ -58,7 +58,8 @@ pub struct Server {
     pub token: String,
     pub arguments: Vec<String>,
     pub env: Vec<(&'static str, String)>,
-
+    /// A command that the server's own is given to.
+    pub wrapper: Vec<String>,
     http: reqwest::blocking::Client,
     folder: TempDir,
     /// `TIDEGATE_TEST_STORE` of `postgres` or `pgbouncer` runs the same tests on those.
@@ -78,7 +79,7 @@ impl Server {
             token: String::new(),
             arguments: vec!["tidegate.toml".into()],
             env: Vec::new(),
-
+            wrapper: Vec::new(),
             http: reqwest::blocking::Client::builder()
                 .no_proxy()
                 .tls_certs_only([])
@@ -112,8 +113,12 @@ impl Server {
             .iter()
             .for_each(|file| _ = fs::remove_file(self.path(file)));
         let log = File::options().create(true).append(true).open(self.path("server.log")).unwrap();
-        let mut command = self.program(BINARY);
-        command.arg("serve").args(&self.arguments).stdout(File::create(self.path("server.out")).unwrap());
+        let words: Vec<&str> = self.wrapper.iter().map(String::as_str).chain([BINARY, "serve"]).collect();
+        let mut command = self.program(words[0]);
+        command
+            .args(&words[1..])
+            .args(&self.arguments)
+            .stdout(File::create(self.path("server.out")).unwrap());
         let mut process = Process(command.envs(self.env.clone()).stderr(log).spawn().unwrap());
         self.url = until("the server to listen", || {
             assert!(process.0.try_wait().unwrap().is_none(), "the server ended: {}", self.read("server.log"));
@@ -129,6 +134,10 @@ impl Server {
 
     pub fn signal(&self, signal: Signal) {
         self.process.as_ref().unwrap().signal(signal);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().0.id()
     }
 
     pub fn exit_status(&mut self) -> ExitStatus {

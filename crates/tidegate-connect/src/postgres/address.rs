@@ -37,7 +37,13 @@ impl Address {
         let setting = |name: &str| ours.get(name).cloned().or_else(|| otherwise(name));
         let theirs: Vec<String> = theirs.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let config = format!("{base}?{}", theirs.join("&")).parse();
-        let mut config: Config = config.map_err(|error| Fault::Refused(with_causes(&error)))?;
+        let mut config: Config = config.map_err(|error| match with_causes(&error) {
+            // What seems to be its name may be the rest of a password.
+            cause if cause.contains("unknown option") && query.contains("password=") => {
+                Fault::Refused("the URL has an unknown option; in a password, write & as %26".into())
+            }
+            cause => Fault::Refused(cause),
+        })?;
         if config.get_hosts().is_empty() {
             config.host(setting("host").as_deref().unwrap_or("/var/run/postgresql"));
         }

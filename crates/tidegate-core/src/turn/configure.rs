@@ -9,6 +9,16 @@ use crate::{Credential, Cursor, Fact, Record, RecordId, Refusal, Submission, Ver
 
 const VERSIONS_REMEMBERED: usize = 100;
 
+const MOST_SCHEDULES: usize = 100_000;
+const MOST_SCHEDULE_INPUT_BYTES: usize = 64 << 10;
+const MOST_TOKENS: usize = 10_000;
+
+/// For what the API can make more and more of, and every node keeps in memory.
+pub(super) fn check_room(what: &str, count: usize, most: usize) -> Result<(), Refusal> {
+    let full = || Refusal::Invalid(format!("there are {most} {what}, which is the most; delete some first"));
+    if count < most { Ok(()) } else { Err(full()) }
+}
+
 impl Turn<'_> {
     /// Takes the definitions that a node starts with. False if they are an earlier version and
     /// other nodes are alive: a node that restarts in the middle of a deploy must not undo it.
@@ -87,11 +97,19 @@ impl Turn<'_> {
         let submission =
             Submission { job: job.clone(), input: schedule.input.clone(), ..Submission::default() };
         submission.prepare(&self.state.definitions)?;
+        if schedule.input.as_str().len() > MOST_SCHEDULE_INPUT_BYTES {
+            return Err(Refusal::Invalid(format!(
+                "a schedule's input is over {MOST_SCHEDULE_INPUT_BYTES} bytes"
+            )));
+        }
         let before = self.named_schedule(job, &id);
         if before.is_some_and(|before| before.is_like(&named)) {
             return Ok(false);
         } else if schedule.after(self.now().wall, &self.state.definitions.definitions.calendars).is_none() {
             return Err(Refusal::Invalid("the schedule has no ticks from now on".into()));
+        }
+        if let (None, Some(id)) = (before, self.state.catalog.find_job(job)) {
+            check_room("schedules of one job", self.state.catalog[id].schedules.len(), MOST_SCHEDULES)?;
         }
         let has_same_times =
             before.is_some_and(|before| before.schedule.times.to_string() == schedule.times.to_string());
@@ -127,10 +145,12 @@ impl Turn<'_> {
         self.state.catalog[self.state.catalog.find_job(job)?].schedules.get(name)?.named.as_ref()
     }
 
-    pub fn add_credential(&mut self, credential: Credential, user: &Name) {
+    pub fn add_credential(&mut self, credential: Credential, user: &Name) -> Result<(), Refusal> {
+        check_room("tokens", self.state.credentials.len(), MOST_TOKENS)?;
         let message = format!("{} has a new {} token", credential.user, credential.role);
         self.audit(EventKind::TokenCreate, format!("token/{}", credential.id), user, message);
         self.decide(Fact::Put(Record::Credential(Arc::new(credential))));
+        Ok(())
     }
 
     pub fn revoke_credential(&mut self, id: &Name, user: &Name) -> Result<(), Refusal> {

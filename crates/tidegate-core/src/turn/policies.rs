@@ -8,6 +8,8 @@ use super::Turn;
 use crate::ids::GateId;
 use crate::{Fact, Record, RecordId, Refusal, TemporaryLimit};
 
+const MOST_POLICIES: usize = 10_000;
+
 fn in_words(layer: &Layer) -> String {
     let settings: Vec<String> =
         layer.0.iter().map(|each| format!("{} = {}", each.key(), each.value())).collect();
@@ -19,6 +21,9 @@ impl Turn<'_> {
         for calendar in policy.layer.calendars() {
             let defined = self.state.definitions.definitions.calendar(calendar);
             defined.map_err(|mistake| Refusal::Invalid(mistake.to_string()))?;
+        }
+        if !self.state.policies.contains_key(name) {
+            super::configure::check_room("policies", self.state.policies.len(), MOST_POLICIES)?;
         }
         if self.state.policies.get(name) != Some(&policy) {
             let message = format!("policy {name} has {}", in_words(&policy.layer));

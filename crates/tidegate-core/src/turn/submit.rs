@@ -95,6 +95,12 @@ impl Submission {
         }
         let placed = job.place(&self.input, self.key.as_deref());
         let placed = placed.map_err(|error| Refusal::Unfit { job: self.job.clone(), error })?;
+        // A step that takes its parent's input would be refused only once others had run.
+        let steps = job.steps().into_iter().flat_map(|steps| steps.list.iter());
+        for step in steps.filter(|step| step.has_parents_input()) {
+            let placed = definitions.jobs.get(&step.job).map(|job| job.place(&self.input, None));
+            placed.transpose().map_err(|error| Refusal::Unfit { job: step.job.clone(), error })?;
+        }
         Ok(Prepared { submission: self, placed, priority, expires: job.expires, version: current.version })
     }
 }

@@ -12,6 +12,9 @@ use crate::{MAX_JSON_BYTES, Mistake, json, nearest};
 const RUN_FIELDS: [&str; 6] =
     ["run.id", "run.job", "run.key", "run.attempt", "run.scheduled_at", "run.callback_url"];
 
+/// MiniJinja compiles a chain such as `a + 1 + 1` by recursion, with no limit of its own.
+const MAX_BYTES: usize = 500;
+
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -46,6 +49,10 @@ impl Value<'_> {
 
 impl Expression {
     pub(super) fn parse(source: &str) -> Result<Self, Mistake> {
+        if source.len() > MAX_BYTES {
+            let cause = format!("an expression has {} bytes, and the most is {MAX_BYTES}", source.len());
+            return Err(Mistake::new(cause, "compute the value before you submit the run"));
+        }
         let compiled = JINJA.compile_expression_owned(source.to_owned()).map_err(|error| {
             let detail = error.detail().unwrap_or("syntax error");
             Mistake::new(format!("can't read `{{{{ {source} }}}}`: {detail}"), "write it like {{ input.id }}")

@@ -2,6 +2,7 @@
 
 mod crontab;
 mod files;
+mod mutations;
 mod servers;
 
 use tidegate_defs::{Definitions, Sources};

@@ -188,10 +188,11 @@ struct SignIn {
 pub(super) async fn sign_in(
     State(app): State<Arc<App>>,
     headers: HeaderMap,
-    form: String,
+    form: axum::body::Body,
 ) -> Result<Response, Refused> {
     check_site(&headers)?;
-    let SignIn { token } = serde_urlencoded::from_str(&form).unwrap_or_default();
+    let SignIn { token } =
+        serde_urlencoded::from_bytes(&crate::extract::read_body(form, 4096).await?).unwrap_or_default();
     Ok(open(&app, &headers, token_hash(token.trim())).await)
 }
 
@@ -204,7 +205,7 @@ async fn open(app: &App, headers: &HeaderMap, token: Hash) -> Response {
     if let Err(refused) = Caller::<View>::admit(app, token).await.and_then(|caller| caller.check_job(None)) {
         return frame::sign_in(Some(&refused.0.detail));
     }
-    let is_https = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    let is_https = headers.get_all(crate::listen::FORWARDED_PROTO).iter().any(|scheme| scheme == "https");
     let cookie = format!(
         "{}={}; Path={ROOT}; Max-Age={}; HttpOnly; SameSite=Lax{}",
         cookie_name(headers),

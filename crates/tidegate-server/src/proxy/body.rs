@@ -3,9 +3,13 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use tokio::sync::{mpsc, watch};
+
+/// A client that trickles its body must not hold a slot for ever.
+const LEAST_BYTES_A_SECOND: u64 = 500;
 
 /// How far a request's body has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,21 +21,35 @@ pub(super) enum Sending {
 }
 
 /// A request's body, which tells of its progress.
-pub(super) struct Upload(Incoming, Option<watch::Sender<Sending>>);
+pub(super) struct Upload(Incoming, Option<watch::Sender<Told>>);
 
-pub(super) struct Progress(Option<watch::Receiver<Sending>>);
+pub(super) struct Progress(Option<watch::Receiver<Told>>);
+
+struct Told {
+    sending: Sending,
+    /// Absent for a body with no length, which may be a stream with little to say.
+    bytes: Option<u64>,
+}
 
 impl Upload {
     pub(super) fn new(body: Incoming) -> (Self, Progress) {
-        let (teller, listener) =
-            (!body.is_end_stream()).then(|| watch::channel(Sending::WaitsForUpstream)).unzip();
+        let told = Told { sending: Sending::WaitsForUpstream, bytes: body.size_hint().exact().map(|_| 0) };
+        let (teller, listener) = (!body.is_end_stream()).then(|| watch::channel(told)).unzip();
         (Self(body, teller), Progress(listener))
     }
 }
 
 impl Progress {
     pub(super) fn now(&self) -> Sending {
-        self.0.as_ref().map_or(Sending::Done, |listener| *listener.borrow())
+        self.0.as_ref().map_or(Sending::Done, |listener| listener.borrow().sending)
+    }
+
+    /// How long to wait for the next piece, from a client that has been `waited` for already.
+    pub(super) fn patience(&self, idle_timeout: Duration, waited: Duration) -> Duration {
+        let Some(bytes) = self.0.as_ref().and_then(|listener| listener.borrow().bytes) else {
+            return idle_timeout;
+        };
+        idle_timeout.saturating_sub(waited.saturating_sub(Duration::from_secs(bytes / LEAST_BYTES_A_SECOND)))
     }
 
     /// Waits for the next piece to be sent, or to be waited for.
@@ -61,7 +79,12 @@ impl Body for Upload {
             Poll::Ready(_) => Sending::Done,
         };
         if let Some(teller) = &self.1 {
-            teller.send_if_modified(|old| std::mem::replace(old, new) != new || polled.is_ready());
+            teller.send_if_modified(|told| {
+                if let (Some(bytes), Poll::Ready(Some(Ok(frame)))) = (&mut told.bytes, &polled) {
+                    *bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
+                }
+                std::mem::replace(&mut told.sending, new) != new || polled.is_ready()
+            });
         }
         polled
     }

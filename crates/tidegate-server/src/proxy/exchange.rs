@@ -12,7 +12,7 @@ use hyper::client::conn::TrySendError;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use tidegate::guard::{Permit, is_failure, problem};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::body::{Progress, Relayed, Sending, Upload};
 use super::table::Entry;
@@ -113,17 +113,22 @@ async fn send(
                 let is_chunked = request.body().size_hint().exact().is_none();
                 headers::spell_for_http1(&mut request, is_chunked);
                 let mut answer = pin!(one.sender.try_send_request(request));
+                let mut alarm = one.alarm.take().unwrap_or_else(|| Box::pin(sleep_until(call.end)));
                 // Only the connection can answer, so only it needs to wake this task.
                 let answer = poll_fn(|context| {
                     link.drive(context);
                     answer.as_mut().poll(&mut Context::from_waker(Waker::noop()))
                 });
-                wait_for_head(answer, call, now).await?
+                let answered = wait_for_head(answer, alarm.as_mut(), call, now).await?;
+                if let Link::One(one) = &mut link {
+                    one.alarm = Some(alarm);
+                }
+                answered
             }
             Link::Two(sender) => {
                 headers::spell_for_http2(&mut request, &call.entry);
-                let answer = sender.send_request(request);
-                let response = Box::pin(wait_for_head(answer, call, now)).await?;
+                let (answer, mut alarm) = (sender.send_request(request), Box::pin(sleep_until(call.end)));
+                let response = Box::pin(wait_for_head(answer, alarm.as_mut(), call, now)).await?;
                 return response.map(|response| (link, response)).map_err(Fault::Broken);
             }
         };
@@ -149,22 +154,29 @@ async fn connect(call: &mut Call, is_websocket: bool) -> Result<Link, Fault> {
 /// `idle_timeout` applies while the request's body is being sent, and `header_timeout` from its end.
 async fn wait_for_head<T>(
     answer: impl Future<Output = T>,
+    mut alarm: Pin<&mut Sleep>,
     call: &mut Call,
     mut now: Instant,
 ) -> Result<T, Fault> {
-    let (mut answer, proxy) = (pin!(answer), &call.entry.proxy);
+    let (mut answer, proxy, mut waited) = (pin!(answer), &call.entry.proxy, Duration::ZERO);
     loop {
         let sending = call.progress.now();
-        let timeout = if sending == Sending::Done { proxy.header_timeout } else { proxy.idle_timeout };
+        let timeout = match sending {
+            Sending::Done => proxy.header_timeout,
+            Sending::WaitsForClient => proxy.idle_timeout.map(|idle| call.progress.patience(idle, waited)),
+            _ => proxy.idle_timeout,
+        };
+        alarm.as_mut().reset(deadline(now, timeout, call.end));
         tokio::select! {
             biased;
             answer = &mut answer => return Ok(answer),
             () = call.progress.changed() => {
                 call.permit.set_waits_for_client(call.progress.now() == Sending::WaitsForClient);
-                now = Instant::now();
+                let since = std::mem::replace(&mut now, Instant::now());
+                waited += if sending == Sending::WaitsForClient { now - since } else { Duration::ZERO };
             }
             () = &mut call.cut => return Err(Fault::Cut),
-            () = sleep_until(deadline(now, timeout, call.end)) => return Err(match sending {
+            () = alarm.as_mut() => return Err(match sending {
                 Sending::WaitsForClient => Fault::Client(StatusCode::REQUEST_TIMEOUT, "the request's body did not come in time"),
                 _ if Instant::now() >= call.end => Fault::TimedOut("timeout"),
                 Sending::Done => Fault::TimedOut("header_timeout"),

@@ -9,22 +9,28 @@ use hyper::header::{
 use hyper::http::uri::{Authority, PathAndQuery};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Uri, Version};
-
 use percent_encoding::percent_decode_str;
 
 use super::table::Entry;
+use crate::listen::FORWARDED_PROTO;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
 const FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 
-/// A client's address, as it is passed on.
-pub(super) struct Peer(HeaderValue);
+/// A client, as the upstream is told of it.
+pub(super) struct Peer {
+    address: HeaderValue,
+    scheme: HeaderValue,
+}
 
 impl Peer {
-    pub(super) fn new(address: IpAddr) -> Self {
-        Self(address.to_canonical().to_string().parse().expect("an address is plain text"))
+    pub(super) fn new(address: IpAddr, scheme: HeaderValue) -> Self {
+        Self {
+            address: address.to_canonical().to_string().parse().expect("an address is plain text"),
+            scheme,
+        }
     }
 }
 
@@ -111,12 +117,14 @@ pub(super) fn prepare_request<B>(
         host.clone().filter(|_| proxy.preserve_host).unwrap_or_else(|| entry.upstream.host.clone()),
     );
     match headers.entry(FORWARDED_FOR) {
-        Slot::Occupied(mut earlier) => _ = earlier.insert(joined(earlier.iter().chain([&peer.0]), b", ")),
-        Slot::Vacant(none) => _ = none.insert(peer.0.clone()),
+        Slot::Occupied(mut earlier) => {
+            _ = earlier.insert(joined(earlier.iter().chain([&peer.address]), b", "))
+        }
+        Slot::Vacant(none) => _ = none.insert(peer.address.clone()),
     }
     let others = [
         (FORWARDED_HOST, host),
-        (FORWARDED_PROTO, Some(HeaderValue::from_static("http"))),
+        (FORWARDED_PROTO, Some(peer.scheme.clone())),
         (FORWARDED_PREFIX, entry.prefix.clone()),
     ];
     for (name, value) in others.into_iter().filter_map(|(name, value)| Some((name, value?))) {

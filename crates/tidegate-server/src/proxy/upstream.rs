@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
@@ -19,8 +19,8 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tidegate::defs::Proxy;
 use tokio::net::TcpStream;
+use tokio::time::Sleep;
 use tokio_rustls::TlsConnector;
-
 use tokio_util::either::Either;
 
 use super::body::Upload;
@@ -42,6 +42,8 @@ static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
 pub(super) struct Http1 {
     pub(super) sender: http1::SendRequest<Upload>,
     connection: Option<BoxFuture<'static, hyper::Result<()>>>,
+    /// Kept from one request to the next, since putting a timer off costs far less than making one.
+    pub(super) alarm: Option<Pin<Box<Sleep>>>,
 }
 
 pub(super) enum Link {
@@ -151,6 +153,10 @@ impl Upstream {
             .max_buf_size(MAX_BUFFER_BYTES)
             .handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
-        Ok(Link::One(Box::new(Http1 { sender, connection: Some(Box::pin(connection.with_upgrades())) })))
+        Ok(Link::One(Box::new(Http1 {
+            sender,
+            alarm: None,
+            connection: Some(Box::pin(connection.with_upgrades())),
+        })))
     }
 }

@@ -8,6 +8,7 @@ use tidegate_defs::{Json, Time};
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Batch {
+    #[serde(deserialize_with = "super::bounded::list")]
     pub runs: Vec<Submission>,
     /// Only checks that each run fits its job, and gives no ids.
     #[serde(default)]

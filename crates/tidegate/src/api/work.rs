@@ -15,7 +15,7 @@ use tidegate_defs::{Json, Name, parse_duration};
 pub struct WorkRequest {
     /// A name for the history and for `why`.
     pub worker: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::bounded::list")]
     #[cfg_attr(feature = "openapi", schema(value_type = Vec<String>))]
     pub jobs: Vec<Name>,
     /// How many attempts it has room for. One by default, and at most 10,000.
@@ -23,9 +23,9 @@ pub struct WorkRequest {
     /// How long to wait for an attempt, or for news of one that it holds.
     pub wait: Option<Span>,
     /// The tokens of all the attempts that it is still working on. Only these are renewed.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::bounded::list")]
     pub holding: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::bounded::list")]
     pub results: Vec<WorkResult>,
 }
 

@@ -19,6 +19,7 @@ pub(crate) struct Dialer {
     pub(super) connection: Arc<Connection>,
     pub(super) adapters: Arc<Adapters>,
     pub(super) protocol: Arc<Mutex<Option<Protocol>>>,
+    pub(super) secrets: Arc<Mutex<Secrets>>,
 }
 
 impl Dialer {
@@ -41,6 +42,11 @@ impl Dialer {
                 *value = Some(secrets.read(secret).await?);
             }
         }
+        secrets.note_basic(
+            endpoint.url.expose_secret(),
+            endpoint.password.as_ref().map(ExposeSecret::expose_secret),
+        );
+        *self.secrets.lock() = secrets.clone();
         Ok(endpoint)
     }
 

@@ -5,6 +5,7 @@ mod capture;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
+use std::time::Duration;
 
 use capture::Capture;
 use nix::sys::signal::{Signal, killpg};
@@ -14,11 +15,14 @@ use tidegate_core::{Report, Urgency, Verdict};
 use tidegate_defs::{Command, ExitCodes, FillError, Text};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
+use tokio::process::Child;
 
 use super::{Task, Tools};
 use crate::cluster::ENDED;
 use crate::keeper::{self, Exit, Notice, Orders};
 use crate::secret::Secrets;
+
+const SPAWN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report {
     let (mut interruption, mut secrets) = (std::pin::pin!(task.interruption(tools)), task.secrets());
@@ -30,8 +34,19 @@ pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report
         Ok(orders) => orders,
         Err(report) => return report,
     };
+    let keeper = match spawn_keeper() {
+        Ok(keeper) => keeper,
+        // The node is out of files, processes or memory. That must not use up an attempt.
+        Err(error) => {
+            tracing::warn!(target: "tidegate::run", "can't start a process for run {}: {error}", task.token.run);
+            let _ = tokio::time::timeout(SPAWN_AGAIN_AFTER, interruption).await;
+            return task
+                .report(Verdict::Undelivered)
+                .saying(format!("the node can't start a process: {error}"));
+        }
+    };
     let mut capture = Capture::new(task.token, &tools.inbox, secrets);
-    let ended = supervise(task, tools, &orders, interruption, &mut capture).await;
+    let ended = supervise(task, tools, keeper, &orders, interruption, &mut capture).await;
     let (output, complaint) = capture.finish();
     let report = match ended {
         Ok((Exit::Stopped, interrupted)) => interrupted.unwrap_or_else(|| task.cut_off()),
@@ -92,23 +107,29 @@ async fn orders(
     })
 }
 
-/// Returns once no process of the attempt is left, with the report of an interruption if one came.
-async fn supervise(
-    task: &Task,
-    tools: &Tools,
-    orders: &Orders,
-    mut interruption: impl Future<Output = Report> + Unpin,
-    capture: &mut Capture<'_>,
-) -> io::Result<(Exit, Option<Report>)> {
+/// It starts nothing until it has its orders.
+fn spawn_keeper() -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let mut keeper = keeper::command()?
+    let keeper = keeper::command()?
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
+    Ok((keeper, UnixStream::from_std(ours)?))
+}
+
+/// Returns once no process of the attempt is left, with the report of an interruption if one came.
+async fn supervise(
+    task: &Task,
+    tools: &Tools,
+    (mut keeper, socket): (Child, UnixStream),
+    orders: &Orders,
+    mut interruption: impl Future<Output = Report> + Unpin,
+    capture: &mut Capture<'_>,
+) -> io::Result<(Exit, Option<Report>)> {
     let pipes = keeper.stdout.take().zip(keeper.stderr.take()).expect("both were piped");
-    let (notices, mut control) = UnixStream::from_std(ours)?.into_split();
+    let (notices, mut control) = socket.into_split();
     let mut line = serde_json::to_vec(orders)?;
     line.push(b'\n');
     control.write_all(&line).await?;

@@ -53,6 +53,11 @@ pub(super) async fn call(
     mut interruption: Interruption<'_, '_>,
 ) -> Ended {
     let mut secrets = task.secrets();
+    if let Some(Ok(pool)) =
+        task.job.terms.connection.as_ref().map(|name| tools.published.connections.get(name))
+    {
+        secrets.add(&pool.secrets.lock());
+    }
     let call = tokio::select! {
         built = build(task, request, tools, &mut secrets) => built,
         report = &mut interruption => Err(report),
@@ -114,7 +119,7 @@ async fn build(
         Address::Template(template) => template.fill(&context).map_err(unfit)?,
         Address::Secret(secret) => {
             let url = Address::parse_url(secrets.read(secret).await.map_err(unready)?.expose_secret());
-            url.iter().for_each(|url| secrets.note(url.path()));
+
             (
                 url.map_err(|problem| unready(format!("the URL in {} {problem}", secret.place)))?,
                 Reach::Anywhere,

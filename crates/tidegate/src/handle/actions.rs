@@ -44,6 +44,9 @@ impl Handle {
             Some(state) => {
                 return Err(Error::invalid(format!("{action} does not apply to runs that are {state}")));
             }
+            None if action == Action::Hold && self.has_steps(selection.job.as_deref()) => {
+                vec![RunState::Scheduled, RunState::Waiting, RunState::Running]
+            }
             None => action.usual_states().into(),
         };
         let limit = check_count("limit", selection.limit.unwrap_or(MAX_BATCH), MAX_BATCH)?;
@@ -53,6 +56,11 @@ impl Handle {
         let scan = self.find(&filter, selection.cursor, newest_first, limit).await?;
         let results = self.send_action(action, scan.found, filter.states).await?;
         Ok(Changed { changed: count_changed(&results), skipped: Vec::new(), next: scan.stopped_at })
+    }
+
+    fn has_steps(&self, job: Option<&str>) -> bool {
+        let current = self.watch_definitions().borrow().clone();
+        job.and_then(|job| current.definitions.jobs.get(job)?.steps()).is_some()
     }
 
     async fn send_action(

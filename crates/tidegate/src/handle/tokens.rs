@@ -40,10 +40,7 @@ impl Handle {
             created_at: Time::now(),
         };
         let info = TokenInfo::from(&credential);
-        let added = self.change(|turn, user| {
-            turn.add_credential(credential, user);
-            Ok(true)
-        });
+        let added = self.change(|turn, user| turn.add_credential(credential, user).map(|()| true));
         added.await.map(|_| Created { token, info })
     }
 

@@ -18,6 +18,8 @@ impl Handle {
     pub async fn work(&self, request: WorkRequest) -> Result<WorkReply, Error> {
         let WorkRequest { worker, jobs, max, wait, holding, results } = request;
         check_count("the number of results", results.len(), MAX_BATCH)?;
+        // So that its next call can name all that it holds.
+        let most = MAX_BATCH - check_count("the number of tokens held", holding.len(), MAX_BATCH)?;
         check_count("the number of jobs", jobs.len(), MAX_BATCH)?;
         // A worker that outlives its job's definition must still be able to report.
         if holding.is_empty() && results.is_empty() {
@@ -44,8 +46,7 @@ impl Handle {
         let results = results.into_iter().filter_map(report).collect();
         let worker = check_label("worker", &worker)?;
         self.note_worker(&worker, &jobs);
-        let (room, wait) =
-            (max.unwrap_or(1).min(MAX_BATCH as u32), wait.unwrap_or_default().0.min(LONGEST_WAIT));
+        let (room, wait) = (max.unwrap_or(1).min(most as u32), wait.unwrap_or_default().0.min(LONGEST_WAIT));
         let id = PollId(self.shared.polls_made.fetch_add(1, Ordering::Relaxed));
 
         let mut withdrawal = Withdrawal(&self.shared.inbox, Some(id));

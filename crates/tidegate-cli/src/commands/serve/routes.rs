@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tidegate::{Handle, Versioned};
-use tokio::net::TcpListener;
+use tidegate_server::Tls;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::url_of;
+use super::ports::Port;
 use crate::data::DataFolder;
 
 const BIND_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -22,29 +22,27 @@ fn has_routes(versioned: &Versioned) -> bool {
     versioned.definitions.routes.values().any(|route| route.proxy.is_some())
 }
 
-pub(super) async fn bind(address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("can't listen on {address} for routes (see --routes-listen)"))
+pub(super) async fn bind(address: &str, tls: Option<Tls>) -> Result<Port> {
+    Port::bind(address, tls, " for routes (see --routes-listen)").await
 }
 
 impl Routes {
     /// With no `listener`, `address` is taken only once some route needs it. So nodes that have no
     /// routes can share a machine without naming a second port each.
     pub(super) async fn start(
-        mut listener: Option<TcpListener>,
-        address: String,
+        mut listener: Option<Port>,
+        address: &'static str,
+        tls: Option<Tls>,
         handle: Handle,
         data: DataFolder,
     ) -> Result<Self> {
         let mut definitions = handle.watch_definitions();
         if listener.is_none() && has_routes(&definitions.borrow()) {
-            listener = Some(bind(&address).await?);
+            listener = Some(bind(address, tls.clone()).await?);
         }
-        let announce = move |listener: &TcpListener| {
-            let url = url_of(listener.local_addr()?);
+        let announce = move |Port { url, .. }: &Port| {
             tracing::info!(target: "tidegate::http", "routes are served at {url}");
-            data.set_routes_url(&url)
+            data.set_routes_url(url)
         };
         listener.iter().try_for_each(&announce)?;
         let (stop, mut stopped) = oneshot::channel();
@@ -56,7 +54,10 @@ impl Routes {
                 let mut has_warned = false;
                 loop {
                     drop(definitions.wait_for(|versioned| has_routes(versioned)).await);
-                    match bind(&address).await.and_then(|listener| announce(&listener).map(|()| listener)) {
+                    match bind(address, tls.clone())
+                        .await
+                        .and_then(|listener| announce(&listener).map(|()| listener))
+                    {
                         Ok(listener) => return listener,
                         Err(error) if !std::mem::replace(&mut has_warned, true) => {
                             handle.warn(format!("{error:#}"))
@@ -67,7 +68,7 @@ impl Routes {
                 }
             };
             let listener = tokio::select! {
-                listener = bound => listener,
+                port = bound => port.listener,
                 _ = &mut stopped => return,
             };
             tidegate_server::serve_routes(listener, handle, async { drop(stopped.await) }).await;

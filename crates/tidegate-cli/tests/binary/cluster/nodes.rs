@@ -197,3 +197,84 @@ fn domains_are_isolated_and_seen_together() {
     assert_eq!(counts(&["--all-domains"]), ["east,a,1,0,0,1", "west,a,1,1,0,0"]);
     has(west.cli(&["report", "--all-domains", "--by", "state"]), "east: cancelled");
 }
+
+#[test]
+fn a_node_whose_clock_is_ahead_follows_the_databases() {
+    let database = Postgres::start();
+    let mut node = Server::node("[job.a]\nworker = true", &url(database.port), &[]);
+    node.kill();
+    // Every reading of the database's clock goes through this function.
+    database
+        .sql(
+            "CREATE OR REPLACE FUNCTION tidegate.micros(at timestamptz) RETURNS bigint LANGUAGE sql STABLE
+            AS $$ SELECT (extract(epoch FROM at - interval '1 hour') * 1000000)::bigint $$",
+        )
+        .unwrap();
+    node.up();
+
+    let at = tidegate::Time::now().minus(std::time::Duration::from_secs(1800));
+    let run = node.post("/v1/runs", json!({"job": "a", "at": at.to_string()}));
+    assert_eq!(node.run(run["id"].as_u64().unwrap())["state"], "scheduled");
+    assert_eq!(node.work(json!({"jobs": ["a"]}))["attempts"], json!([]));
+    until("the warning", || crate::doctor::findings(&node).contains("ahead of the database's").then_some(()));
+}
+
+const UNTIL_GO: &str = "[job.a]\nshell = 'touch ready; until [ -e go ]; do sleep 0.01; done'\nlost_after = '4s'\n\
+    [job.idle]\nworker = true\n";
+
+/// The first node is running run 1, and the second only watches it.
+fn watched(database: &Postgres, folder: &std::path::Path) -> [Server; 2] {
+    let definitions = UNTIL_GO.replace("lost_after", &format!("dir = {folder:?}\nlost_after"));
+    let nodes = pair(database, &definitions, &["--no-work"]);
+    nodes[0].submit("a", json!({}));
+    until("the command", || folder.join("ready").exists().then_some(()));
+    nodes
+}
+
+#[test]
+fn a_node_that_waits_for_the_lock_goes_on_beating() {
+    let (database, folder) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let [busy, other] = watched(&database, folder.path());
+    std::thread::scope(|scope| {
+        scope.spawn(|| database.sql("SELECT tidegate.lock(1), pg_sleep(7)").unwrap());
+        until("the lock", || {
+            (database.administer("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1")
+                .then_some(())
+        });
+        // Its turn waits for longer than `lost_after`.
+        busy.submit("idle", json!({}));
+    });
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    assert_eq!(outcomes(&other.finished(1)), ["succeeded"]);
+}
+
+#[test]
+fn a_node_that_drains_for_longer_than_lost_after_keeps_its_attempt() {
+    let (database, folder) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let [mut draining, other] = watched(&database, folder.path());
+    draining.signal(Signal::SIGTERM);
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    assert_eq!(outcomes(&other.run(1)), ["running"]);
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    assert!(draining.exit_status().success());
+    assert_eq!(outcomes(&other.finished(1)), ["succeeded"]);
+}
+
+#[test]
+fn behind_a_pooler_a_node_hears_of_work_with_no_notification() {
+    let (database, folder) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let bouncer = tidegate_lab::Bouncer::start(&database);
+    let definitions = format!("[job.a]\nshell = 'touch ran$TIDEGATE_RUN_ID'\ndir = {:?}", folder.path());
+    let _working = Server::node(&definitions, &url(bouncer.port), &["--node", "working"]);
+    let front = Server::node(&definitions, &url(bouncer.port), &["--node", "front", "--no-work"]);
+    // The working node is never called, since a call would make it catch up. A round of chores
+    // could do so too, but those are 10 s apart, and 20 of them would not fit in the deadline.
+    let mut runs = 0;
+    let mut last = front.submit("a", json!({}));
+    until("twenty runs in a row", || {
+        if folder.path().join(format!("ran{last}")).exists() {
+            (runs, last) = (runs + 1, front.submit("a", json!({})));
+        }
+        (runs == 20).then_some(())
+    });
+}

@@ -212,3 +212,58 @@ fn a_store_moves_to_postgres_and_back_with_nothing_lost() {
     assert_eq!(picture(&node), before);
     has(node.cli_error(&["submit", "a", "{}", "--idempotency-key", "k"]), "belongs to run 1");
 }
+
+#[test]
+fn a_replica_that_is_listed_first_is_passed_over() {
+    let database = Postgres::start();
+    let standby = Postgres::standby_of(database.port);
+    let store = format!("postgres://app@127.0.0.1:{},127.0.0.1:{}/app", standby.port, database.port);
+    let node = Server::node(ECHO, &store, &[]);
+    assert_eq!(node.finished(node.submit("echo", json!({"n": 1})))["state"], "succeeded");
+}
+
+#[test]
+fn a_connection_to_the_store_that_goes_silent_for_good_is_given_up() {
+    let database = Postgres::start();
+    let proxy = tidegate_lab::Proxy::to(database.port);
+    let node = Server::node(ECHO, &url(proxy.port), &[]);
+    proxy.set(tidegate_lab::Fault::StallWithin("end_turn"));
+    // In a process, so that a wait with no end meets the deadline of `until`.
+    let submit = || {
+        let mut command = node.program(crate::support::BINARY);
+        command.args(["submit", "echo", r#"{"n": 1}"#]).stdout(Stdio::null()).stderr(Stdio::null());
+        Process(command.spawn().unwrap()).wait().success()
+    };
+    until("a submission to be taken", || submit().then_some(()));
+    assert_eq!(proxy.fault(), tidegate_lab::Fault::None);
+}
+
+#[test]
+fn a_running_attempt_keeps_no_transaction_open_and_its_run_is_never_rewritten() {
+    let database = Postgres::start();
+    let definitions = "[job.a]\nshell = 'until [ -e go ]; do sleep 0.01; done; [ $TIDEGATE_ATTEMPT = 3 ]'\nattempts = 3\nbackoff = '1ms'";
+    let node = Server::node(definitions, &url(database.port), &[]);
+    let id = node.submit("a", json!({}));
+    node.await_state(id, "running");
+    let version = || database.sql("SELECT xmin, ctid FROM tidegate.runs").unwrap();
+    let first = version();
+
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let old =
+        "SELECT count(*) FROM pg_stat_activity WHERE usename = 'app' AND xact_start < now() - interval '1s'";
+    until("no old transaction", || (database.administer(old) == "0").then_some(()));
+    node.write("go", "");
+    assert_eq!(outcomes(&node.finished(id)), ["failed", "failed", "succeeded"]);
+    // Each new version would be a dead row for as long as any old snapshot lasts.
+    assert_eq!(version(), first);
+}
+
+#[test]
+fn a_submission_in_sql_sends_no_notification() {
+    let database = Postgres::start();
+    // With the node gone, any notification is the caller's own.
+    Server::node(ECHO, &url(database.port), &[]).kill();
+    let heard = |sql: &str| database.sql(&format!("LISTEN tidegate_1; {sql}")).unwrap();
+    has(heard("NOTIFY tidegate_1"), "tidegate_1");
+    assert!(!heard(r#"SELECT tidegate.submit('echo', '{"n": 1}')"#).contains("tidegate_1"));
+}

@@ -136,3 +136,20 @@ fn a_file_that_is_kept_is_taken_again_only_when_it_changes() {
         inputs(&server, "a").iter().map(|input| json!([input["name"], input["size"]])).collect();
     assert_eq!(found, [json!(["a", 1]), json!(["b", 1]), json!(["a", 2])]);
 }
+
+#[test]
+fn a_file_that_is_still_growing_is_not_taken_although_nobody_has_it_open() {
+    let mut server =
+        Server::new(&format!("[job.a]\nworker = true\n{}format = 'text'", SOURCE.replacen("50ms", "2s", 1)));
+    fs::create_dir(server.path("in")).unwrap();
+    server.up();
+    // As an upload by another machine looks: empty at first, and then growing for longer than `settle`.
+    server.write("in/slow", "");
+    for _ in 0..30 {
+        std::thread::sleep(Duration::from_millis(100));
+        let file = fs::File::options().append(true).open(server.path("in/slow"));
+        file.expect("it has not been moved").write_all(b"x").unwrap();
+    }
+    await_count(&server, "a", "waiting", 1);
+    assert_eq!(inputs(&server, "a"), [json!("x".repeat(30))]);
+}

@@ -227,3 +227,15 @@ fn the_log_is_chosen_by_component_and_never_has_a_password() {
     assert!(![log, checked, server.cli(&["status", "--json"])].concat().contains("hunter22"));
     has(server.cli_error(&["serve", "--log", "pol=debug"]), "they are node, store");
 }
+
+#[test]
+fn a_connection_that_has_become_read_only_is_not_used_again() {
+    let (database, server) = start(
+        "[job.put]\nsql = { connection = 'db', statement = 'INSERT INTO go DEFAULT VALUES' }\nattempts = 2\nbackoff = '1ms'",
+    );
+    // Only the session that opens meanwhile is read-only, as one to an old primary would be.
+    database.administer("ALTER ROLE app SET default_transaction_read_only = on");
+    pid(&server);
+    database.administer("ALTER ROLE app RESET default_transaction_read_only");
+    assert_eq!(outcomes(&server.finished(server.submit("put", json!({})))), ["failed", "succeeded"]);
+}
