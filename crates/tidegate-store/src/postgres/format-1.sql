@@ -200,6 +200,14 @@ CREATE TABLE tidegate.events (
     PRIMARY KEY (domain, id)
 );
 
+-- At its usual pace, autovacuum frees less than a busy domain writes, and these would grow without end.
+ALTER TABLE tidegate.runs SET (autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE tidegate.journal SET (autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE tidegate.starts SET (autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE tidegate.tallies SET (autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE tidegate.blocks SET (autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE tidegate.attempts SET (autovacuum_vacuum_cost_delay = 0);
+
 CREATE FUNCTION tidegate.micros(at timestamptz) RETURNS bigint LANGUAGE sql STABLE
 AS $$ SELECT (extract(epoch FROM at) * 1000000)::bigint $$;
 
