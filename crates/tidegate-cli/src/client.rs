@@ -37,7 +37,13 @@ pub struct Unreached(String);
 
 impl std::fmt::Display for Unreached {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}; is `tidegate serve` running there?", self.0)
+        let hint = match &self.0 {
+            cause if cause.contains("CaUsedAsEndEntity") => "make one with basicConstraints=CA:FALSE",
+            cause if cause.contains("UnknownIssuer") => "for a private authority, set SSL_CERT_FILE",
+            cause if cause.contains("certificate") => "check the server's name and its certificate",
+            _ => "is `tidegate serve` running there?",
+        };
+        write!(out, "{}; {hint}", self.0)
     }
 }
 
@@ -99,7 +105,9 @@ impl Client {
         let response = request.send().await.map_err(|error| {
             let never_sent = error.is_connect();
             let cause = format!("no answer from {}: {}", self.url, anyhow::Error::from(error).root_cause());
-            if never_sent { Unreached(cause).into() } else { anyhow!(cause) }
+            let hint =
+                if cause.contains("invalid HTTP version") { "; if it has TLS, use https://" } else { "" };
+            if never_sent { Unreached(cause).into() } else { anyhow!(cause + hint) }
         })?;
         let status = response.status();
         if status.is_success() {

@@ -16,6 +16,7 @@ mod status;
 mod submit;
 mod switches;
 mod token;
+mod why;
 
 use std::path::PathBuf;
 
@@ -104,9 +105,9 @@ enum Command {
     /// Print what a run's command wrote
     #[command(after_help = "Example:\n  tidegate logs 7 --follow")]
     Logs(runs::Logs),
-    /// Say why a run is not running
-    #[command(after_help = "Example:\n  tidegate why 7")]
-    Why(runs::One),
+    /// Say why a run, or a job's backlog, is not running
+    #[command(after_help = "Examples:\n  tidegate why 7\n  tidegate why --job sync")]
+    Why(why::Subject),
     /// End unfinished runs, stopping any that are running
     #[command(after_help = "Examples:\n  tidegate cancel 7 8\n  tidegate cancel --job sync --state waiting")]
     Cancel(actions::Runs),
@@ -116,6 +117,9 @@ enum Command {
     /// Let held runs start
     #[command(after_help = "Example:\n  tidegate release --job sync --limit 100")]
     Release(actions::Runs),
+    /// Try runs that are pausing between attempts again now
+    #[command(after_help = "Example:\n  tidegate retry --job webhook --key acme")]
+    Retry(actions::Runs),
     /// Queue failed, cancelled or expired runs again, with fresh attempts
     #[command(after_help = "Example:\n  tidegate replay --job sync")]
     Replay(actions::Runs),
@@ -205,10 +209,11 @@ impl Command {
             Self::Runs(list) => list.run(options).await,
             Self::Show(one) => one.show(options).await,
             Self::Logs(logs) => logs.run(options).await,
-            Self::Why(one) => one.why(options).await,
+            Self::Why(subject) => subject.run(options).await,
             Self::Cancel(runs) => runs.act(Action::Cancel, options).await,
             Self::Hold(runs) => runs.act(Action::Hold, options).await,
             Self::Release(runs) => runs.act(Action::Release, options).await,
+            Self::Retry(runs) => runs.act(Action::Retry, options).await,
             Self::Replay(runs) => runs.act(Action::Replay, options).await,
             Self::Discard(runs) => runs.act(Action::Discard, options).await,
             Self::Pause(switch) => switch.turn("pause", options).await,

@@ -154,8 +154,12 @@ impl State {
                 0 => reason(ReasonCode::Scheduled, format!("run {run} is due in {wait}"), at),
                 _ => {
                     let message = format!(
-                        "run {run} is tried again in {wait}: {} of {allowed} attempts used",
-                        ticket.used
+                        "run {run} is tried again in {wait}: {} of {allowed} attempts used{}",
+                        ticket.used,
+                        match ticket.attempts.saturating_sub(ticket.used) {
+                            0 => String::new(),
+                            more => format!(", and {more} that don't count"),
+                        }
                     );
                     reason(ReasonCode::Backoff, message, at)
                 }

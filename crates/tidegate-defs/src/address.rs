@@ -109,8 +109,12 @@ impl UrlTemplate {
         let url = Address::parse_url(&text).map_err(|problem| FillError::unfit("the URL", problem))?;
         let found = if self.allowed.is_empty() { Some(Reach::Anywhere) } else { reach(&self.allowed, &url) };
         let host = || format!("the host {}", url.host_str().unwrap_or_default());
-        let found =
-            found.ok_or_else(|| FillError::unfit(host(), "is not admitted by the job's `allow_hosts`"))?;
+        let found = found.ok_or_else(|| {
+            FillError::unfit(
+                host(),
+                "is not admitted by the job's `allow_hosts`, in which `*` stands only for public addresses",
+            )
+        })?;
         Ok((url, found))
     }
 }

@@ -60,6 +60,8 @@ pub enum EventKind {
     Replay,
     #[strum(serialize = "operator.discard")]
     Discard,
+    #[strum(serialize = "operator.retry")]
+    Retry,
     #[strum(serialize = "operator.pause")]
     Pause,
     #[strum(serialize = "operator.resume")]

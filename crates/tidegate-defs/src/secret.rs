@@ -16,6 +16,8 @@ pub struct Secret {
 pub enum SecretPlace {
     Env(String),
     File(PathBuf),
+    /// A folder, with a file named for each of its runs' keys.
+    ByKey(PathBuf),
 }
 
 impl fmt::Display for SecretPlace {
@@ -23,6 +25,7 @@ impl fmt::Display for SecretPlace {
         match self {
             Self::Env(name) => write!(out, "the environment variable {name}"),
             Self::File(path) => write!(out, "the file {}", path.display()),
+            Self::ByKey(folder) => write!(out, "the file for a run's key in {}", folder.display()),
         }
     }
 }

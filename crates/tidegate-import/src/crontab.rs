@@ -113,7 +113,7 @@ impl<'a> Crontab<'a> {
     }
 
     fn job(&mut self, place: &str, entry: &Entry, output: &mut Output) {
-        let program = entry.command.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
+        let program = command::program(entry.command);
         let name = output.name("job", &format!("{}-{}", stem(self.file), base_name(program)));
         let old = Old::new(self.file, place, &entry.when, "");
         let mut job = Table::new();
@@ -124,6 +124,12 @@ impl<'a> Crontab<'a> {
                 output.mapped(&old, format!("job {name}"));
             }
             Err(cause) => output.needs_person(&old, format!("job {name} has no schedule: {cause}")),
+        }
+        if command::is_cut_short(entry.command) {
+            let detail = format!(
+                "job {name} ends at its first %, as it did in cron, and the rest is stdin; write \\% for a plain one"
+            );
+            output.needs_person(&Old::new(self.file, place, "%", ""), detail);
         }
         if let Some(user) = entry.user {
             // Without it, a node that runs as root would give the command more rights than cron did.

@@ -202,6 +202,7 @@ impl Task {
     /// Whoever can read a run's output must not be able to end it.
     fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
+        secrets.key = self.key.clone();
         if self.callback_url.is_some() {
             secrets.note(&self.token.to_string());
         }

@@ -1,10 +1,12 @@
 //! Reading secrets at the moment they are needed, and keeping them out of what is stored.
 
+use std::path::Path;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
-use tidegate_defs::{Secret, SecretPlace};
+use tidegate_defs::{Key, Secret, SecretPlace};
 
 const MAX_SECRET_BYTES: u64 = 1 << 20;
 /// Masking a shorter one would garble ordinary text, and so give it away.
@@ -14,6 +16,8 @@ const MASK: &[u8] = b"[secret]";
 /// The secrets that one attempt has used. A backend or a script may well echo them.
 #[derive(Default, Clone)]
 pub(crate) struct Secrets {
+    /// That of the attempt's run.
+    pub(crate) key: Key,
     used: Vec<SecretString>,
     /// The end of a stream, if it may be the start of a secret.
     held: Vec<u8>,
@@ -26,12 +30,11 @@ impl Secrets {
             SecretPlace::Env(name) => {
                 std::env::var(name).map_err(|_| "it is not set, or is not text".to_owned())
             }
-            SecretPlace::File(path) => match tokio::fs::metadata(path).await {
-                Ok(found) if !found.is_file() || found.len() > MAX_SECRET_BYTES => {
-                    Err("it is not a small, regular file".into())
-                }
-                _ => tokio::fs::read_to_string(path).await.map_err(|error| error.to_string()),
-            },
+            SecretPlace::File(path) => read_file(path).await,
+            SecretPlace::ByKey(_) if self.key.is_empty() || self.key.contains('/') => {
+                Err("only a run with a key that can name a file has one".into())
+            }
+            SecretPlace::ByKey(folder) => read_file(&folder.join(&*self.key)).await,
         };
         let value = value.map_err(|cause| format!("can't read a secret from {place}: {cause}"))?;
         // Editors add both of these.
@@ -89,6 +92,15 @@ impl Secrets {
             .filter_map(|secret| (1..secret.len()).rev().find(|length| text.ends_with(&secret[..*length])));
         self.held = text.split_off(text.len() - begun.max().filter(|_| !piece.is_empty()).unwrap_or(0));
         text
+    }
+}
+
+async fn read_file(path: &Path) -> Result<String, String> {
+    match tokio::fs::metadata(path).await {
+        Ok(found) if !found.is_file() || found.len() > MAX_SECRET_BYTES => {
+            Err("it is not a small, regular file".into())
+        }
+        _ => tokio::fs::read_to_string(path).await.map_err(|error| error.to_string()),
     }
 }
 

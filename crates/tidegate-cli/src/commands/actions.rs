@@ -1,4 +1,4 @@
-//! `cancel`, `hold`, `release`, `replay` and `discard`.
+//! `cancel`, `hold`, `release`, `retry`, `replay` and `discard`.
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -43,6 +43,7 @@ impl Runs {
                 Action::Cancel => "Cancelled",
                 Action::Hold => "Held",
                 Action::Release => "Released",
+                Action::Retry => "Retried",
                 Action::Replay => "Replayed",
                 Action::Discard => "Discarded",
             };

@@ -1,11 +1,11 @@
-//! `runs`, `show`, `logs` and `why`.
+//! `runs`, `show` and `logs`.
 
 use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use reqwest::Method;
-use tidegate::api::{AttemptView, Run, RunPage, RunQuery, Why};
+use tidegate::api::{AttemptView, Run, RunPage, RunQuery};
 use tidegate::defs::show_duration;
 use tidegate::{RunId, RunState, Time};
 
@@ -82,15 +82,6 @@ pub struct One {
 impl One {
     pub async fn show(self, options: &Options) -> Result<()> {
         options.report(&options.client()?.get(&["runs", &self.run.to_string()]).await?, show)
-    }
-
-    pub async fn why(self, options: &Options) -> Result<()> {
-        let why: Why = options.client()?.get(&["runs", &self.run.to_string(), "why"]).await?;
-        options.report(&why, |Why { state, reasons }| {
-            let end = if reasons.is_empty() { '.' } else { ':' };
-            say(format_args!("Run {} {}{end}", self.run, output::predicate(*state)))?;
-            reasons.iter().try_for_each(|reason| say(format_args!("  {}", harmless(&reason.message))))
-        })
     }
 }
 

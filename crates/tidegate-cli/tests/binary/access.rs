@@ -145,3 +145,12 @@ fn the_environment_can_set_the_token_and_the_server() {
     elsewhere.current_dir("/").env("TIDEGATE_URL", &server.url).env("TIDEGATE_TOKEN", &server.env[0].1);
     assert!(elsewhere.arg("status").output().unwrap().status.success());
 }
+
+/// The schema of any JSON has null already, so a `oneOf` with null would admit it twice, and so not at all.
+#[test]
+fn the_description_admits_a_null_output() {
+    let description = Server::start("").get("/openapi.json").to_string();
+    for choices in description.split("\"oneOf\":[").skip(1).map(|rest| rest.split(']').next().unwrap()) {
+        assert!(!choices.contains("schemas/Json\""), "{choices}");
+    }
+}

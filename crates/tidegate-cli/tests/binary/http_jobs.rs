@@ -209,3 +209,27 @@ fn a_signature_verifies_with_another_implementation() {
     let expected = server.program("python3").args(["-c", script]).output().unwrap().stdout;
     assert_eq!(call.headers["webhook-signature"], String::from_utf8(expected).unwrap().trim());
 }
+
+#[test]
+fn each_key_can_have_a_secret_of_its_own() {
+    let backend = Backend::start(|_| Reply::Status(200));
+    let definitions = "[job.a]\nhttp = { url = 'URL', headers = { Token = { file = 'keys/{{ run.key }}' } } }\nattempts = 1";
+    let server = serve(&backend, definitions);
+    std::fs::create_dir(server.path("keys")).unwrap();
+    for key in ["ann", "bob"] {
+        server.write(&format!("keys/{key}"), format!("of {key}\n"));
+        server.cli(&["submit", "a", "--key", key, "--wait"]);
+    }
+    for key in ["../.tidegate/admin.token", "..", "nobody"] {
+        has(
+            server.cli_error(&["submit", "a", "--key", key, "--wait"]),
+            "can't read a secret from the file for a run's key",
+        );
+    }
+    assert_eq!(
+        backend.calls().iter().map(|call| &call.headers["token"]).collect::<Vec<_>>(),
+        ["of ann", "of bob"]
+    );
+    server.write("other.toml", definitions.replace("URL", &backend.url).replace("run.key", "input.name"));
+    has(server.cli_error(&["check", "other.toml"]), "a secret's path is not a template");
+}

@@ -208,3 +208,26 @@ fn every_command_has_an_example_and_reports_in_json() {
         serde_json::from_str::<Value>(&server.cli(&arguments)).unwrap();
     }
 }
+
+#[test]
+fn retry_ends_a_backoff_and_leaves_what_is_not_due() {
+    let mut server = Server::start(
+        "[job.a]\nshell = '[ $TIDEGATE_ATTEMPT = 2 ]'\nattempts = 2\nbackoff = '1h'\nordered = true",
+    );
+    let (first, second) = (server.submit("a", json!({})), server.submit("a", json!({})));
+    server.cli(&["submit", "a", "--at", "1h"]);
+    server.await_state(first, "scheduled");
+    has(
+        server.cli(&["why", "--job", "a"]),
+        "Job a has 1 run waiting, and 2 scheduled:\n  job a is ordered, and run 1 goes first",
+    );
+    assert_eq!(server.cli(&["retry", "--job", "a"]), "Retried 1 run.");
+    assert_eq!(server.finished(first)["state"], "succeeded");
+
+    server.await_state(second, "scheduled");
+    server.cli(&["pause", "job/a"]);
+    server.cli(&["retry", "2"]);
+    server.crash_and_restart();
+    server.cli(&["resume", "job/a"]);
+    assert_eq!([&server.finished(second)["state"], &server.run(3)["state"]], ["succeeded", "scheduled"]);
+}

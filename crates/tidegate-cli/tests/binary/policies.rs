@@ -131,3 +131,14 @@ fn arrivals_from_all_inputs_are_summed_and_each_crossing_is_told_once() {
     let kinds: Vec<_> = server.await_events("rate.*", 3).iter().map(|event| event["type"].clone()).collect();
     assert_eq!(kinds, ["rate.above", "rate.below", "rate.above"]);
 }
+
+#[test]
+fn why_says_who_set_the_limit_that_is_in_the_way() {
+    let server = Server::start("[job.a]\ncommand = ['true']");
+    server.cli(&["policy", "set", "shut", "rate=0/s"]);
+    server.cli(&["policy", "attach", "shut", "job/a"]);
+    server.cli(&["limit", "job/a", "concurrency=0", "--for", "2h"]);
+    let why = server.why(server.submit("a", json!({})));
+    has(&why, "its limit is 0 (set by admin, for another ");
+    has(&why, "its rate is 0 (set by policy shut)");
+}

@@ -212,3 +212,21 @@ fn a_step_from_earlier_definitions_fails_where_it_would_deadlock() {
     server.cli(&["apply", "tidegate.toml"]);
     has(&server.finished(run)["error"], "it would deadlock: a run that it is a step of holds gate g");
 }
+
+#[test]
+fn a_step_that_takes_its_parents_input_is_checked_at_submission() {
+    let server =
+        Server::start("[job.a]\nworker = true\nkey = '{{ input.id }}'\n[job.all]\nsteps = [{ job = 'a' }]");
+    has(server.cli_error(&["submit", "all", "{}"]), "input.id");
+    server.submit("all", json!({"id": 1}));
+}
+
+#[test]
+fn holding_a_job_reaches_the_steps_of_its_running_runs() {
+    let server = Server::start("[job.a]\nworker = true\n[job.all]\nsteps = [{ job = 'a' }]");
+    server.submit("all", json!({}));
+    until("the step", || (server.count("a", "waiting") == 1).then_some(()));
+    assert_eq!((server.cli(&["hold", "--job", "all"]), server.count("a", "held")), ("Held 1 run.".into(), 1));
+    server.cli(&["release", "--job", "all"]);
+    assert_eq!(server.count("a", "waiting"), 1);
+}

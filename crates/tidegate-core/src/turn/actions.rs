@@ -17,6 +17,8 @@ pub enum Action {
     Cancel,
     Hold,
     Release,
+    /// Ends the pause before a run's next attempt.
+    Retry,
     Replay,
     Discard,
 }
@@ -29,6 +31,7 @@ impl Action {
             Self::Cancel => &[Scheduled, Waiting, Held, Running, Awaiting],
             Self::Hold => &[Scheduled, Waiting],
             Self::Release => &[Held],
+            Self::Retry => &[Scheduled],
             Self::Replay => &[Failed, Cancelled, Expired],
             Self::Discard => &[Failed],
         }
@@ -45,6 +48,7 @@ impl Action {
             Self::Cancel | Self::Discard => state == RunState::Cancelled,
             Self::Hold => state == RunState::Held,
             Self::Release => !state.is_final(),
+            Self::Retry => matches!(state, RunState::Waiting | RunState::Running),
             Self::Replay => false,
         }
     }
@@ -54,6 +58,7 @@ impl Action {
             Self::Cancel => EventKind::Cancel,
             Self::Hold => EventKind::Hold,
             Self::Release => EventKind::Release,
+            Self::Retry => EventKind::Retry,
             Self::Replay => EventKind::Replay,
             Self::Discard => EventKind::Discard,
         }
@@ -64,6 +69,8 @@ impl Action {
             (Self::Cancel, RunState::Failed) => "; discard it instead",
             (Self::Discard, _) if !state.is_final() => "; cancel it instead",
             (Self::Replay, RunState::Succeeded) => "; submit a new run instead",
+            (Self::Replay, RunState::Scheduled) => "; to end a pause between attempts, use retry",
+            (Self::Retry, RunState::Failed) => "; replay it instead",
             _ => "",
         }
     }
@@ -162,6 +169,12 @@ impl Turn<'_> {
             Action::Cancel => self.cancel(run),
             Action::Hold => unreachable!("it has been held"),
             Action::Release => self.release(run),
+            // It is not due yet, and that is no pause.
+            Action::Retry if ticket.progress.attempts == 0 => return Ok(false),
+            Action::Retry => {
+                let progress = Progress { not_before: self.now().wall, ..ticket.progress };
+                self.decide(Fact::Updated { run, progress, ending: None });
+            }
             Action::Discard => self.decide(Fact::Discarded { run, job: ticket.job }),
             Action::Replay => self.replay(run, state, ticket),
         }

@@ -122,8 +122,10 @@ impl Turn<'_> {
     }
 
     pub(super) fn end_trip(&mut self, id: GateId, key: Option<Key>, trip: &Trip, how: &str) {
-        let state =
-            format!("is open again after {}: {how}", show_duration(self.now().steady.since(trip.since)));
+        let state = format!(
+            "is no longer blocked, after {}: {how}",
+            show_duration(self.now().steady.since(trip.since))
+        );
         let kind = if key.is_some() { EventKind::KeyReopened } else { EventKind::GateReopened };
         self.tell_of_gate(kind, id, key.as_ref(), trip, state);
         self.decide(Fact::Removed(RecordId::Trip(self.state.catalog[id].target.clone(), key)));

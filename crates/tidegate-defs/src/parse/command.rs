@@ -127,7 +127,18 @@ pub(super) fn secret(field: Field, scope: &Scope) -> Option<Secret> {
     fields.finish();
     let place = match (env, file) {
         (Some(env), None) => SecretPlace::Env(env.string()?.into()),
-        (None, Some(file)) => SecretPlace::File(scope.sources.folder.join(file.string()?)),
+        (None, Some(file)) => match file.string()?.split_once("{{") {
+            None => SecretPlace::File(scope.sources.folder.join(file.string()?)),
+            Some((folder, rest)) if folder.ends_with('/') && rest.replace(' ', "") == "run.key}}" => {
+                SecretPlace::ByKey(scope.sources.folder.join(folder))
+            }
+            Some(_) => {
+                return file.fail(
+                    "a secret's path is not a template",
+                    "for a file for each key, write \"FOLDER/{{ run.key }}\"",
+                );
+            }
+        },
         _ => return field.fail("a secret needs one of `env` and `file`", fix),
     };
     Some(Secret { place, prefix })

@@ -20,6 +20,28 @@ pub(super) fn write(job: &mut Table, shell: Option<&str>, text: &str) {
     };
 }
 
+/// The program that does its work, past what only prepares for that.
+pub(super) fn program(text: &str) -> &str {
+    let is_preamble =
+        |part: &&str| matches!(part.split_whitespace().next(), Some("cd" | "." | "source" | "test" | "["));
+    let main = text.split("&&").find(|part| !is_preamble(part)).unwrap_or(text);
+    let mut words =
+        main.split('%').next().unwrap_or_default().split_whitespace().filter(|word| !word.contains('='));
+    let first = words.next().unwrap_or_default();
+    let is_wrapper = ["flock", "nice", "ionice", "timeout", "chronic"]
+        .contains(&first.rsplit('/').next().unwrap_or(first));
+    let is_program = |word: &&str| word.contains('/') && !word.contains("lock");
+    words.find(is_program).filter(|_| is_wrapper).unwrap_or(first)
+}
+
+/// Whether a `%` ends it inside brackets or quotes, as in `$(date +%F)`.
+pub(super) fn is_cut_short(text: &str) -> bool {
+    let (line, stdin) = split(text);
+    let count = |sought: char| line.matches(sought).count();
+    stdin.is_some()
+        && (count('(') > count(')') || ['"', '\'', '`'].into_iter().any(|quote| count(quote) % 2 == 1))
+}
+
 /// The first `%` that isn't escaped ends the command.
 fn split(text: &str) -> (String, Option<String>) {
     let (mut line, mut rest) = (String::new(), text.chars());

@@ -142,3 +142,14 @@ fn a_program_in_the_user_column_is_noticed() {
     let imported = import(&[("tab", "@daily /bin/sh a.sh")], &Options { system: true, ..Options::default() });
     assert!(imported.remarks.iter().any(|each| each.detail.ends_with("leave out --system")));
 }
+
+#[test]
+fn a_job_is_named_for_its_work_and_a_stray_percent_sign_is_pointed_out() {
+    let text = "HOME=/\n@daily cd /srv && bin/sync.sh $(date +%F)\n@daily flock -n /tmp/a.lock /opt/mirror\n@daily cat%Good day\n";
+    let imported = import(&[("mine", text)], &Options { zone: Some("UTC".into()), ..Options::default() });
+    let jobs = imported.definitions.parse::<toml::Table>().unwrap()["job"].clone();
+    let mut names: Vec<_> = jobs.as_table().unwrap().keys().collect();
+    names.sort();
+    assert_eq!(names, ["mine-cat", "mine-mirror", "mine-sync.sh"]);
+    assert_eq!(settings(&imported, tidegate_import::Verdict::NeedsPerson), ["line 2: %"]);
+}

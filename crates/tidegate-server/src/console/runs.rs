@@ -13,7 +13,8 @@ use super::parts::{
 use super::session::Visitor;
 use crate::extract::Query;
 
-pub(super) const ACTIONS: [(Action, &str); 5] = [
+pub(super) const ACTIONS: [(Action, &str); 6] = [
+    (Action::Retry, "Retry now"),
     (Action::Replay, "Replay"),
     (Action::Hold, "Hold"),
     (Action::Release, "Release"),

@@ -137,14 +137,14 @@ async fn logs(
     Ok((headers, axum::body::Body::from_stream(pieces)))
 }
 
-/// Cancel, hold, release, replay or discard a run
+/// Cancel, hold, release, retry, replay or discard a run
 #[utoipa::path(post, path = "/v1/runs/{id}/{action}", tag = "runs",
     params(("id" = u64, Path), ("action" = Action, Path)), responses((status = OK, body = Run)))]
 async fn act(caller: Caller<Operate>, Path((id, action)): Path<(RunId, Action)>) -> Answer<Run> {
     Ok(Json(caller.act(action, id).await?))
 }
 
-/// Cancel, hold, release, replay or discard up to 10,000 runs
+/// Cancel, hold, release, retry, replay or discard up to 10,000 runs
 #[utoipa::path(post, path = "/v1/actions/{action}", tag = "runs",
     params(("action" = Action, Path)), request_body = Selection, responses((status = OK, body = Changed)))]
 async fn act_on_many(

@@ -32,6 +32,7 @@ pub struct Run {
     pub cost: u32,
     pub input: Json,
     /// Of the last attempt. For a run with steps, each step's state, run and output, by name.
+    #[cfg_attr(feature = "openapi", schema(value_type = Json))]
     pub output: Option<Json>,
     /// Of the last attempt, if it did not succeed.
     pub error: Option<String>,

@@ -36,7 +36,7 @@ pub struct WorkResult {
     pub token: String,
     pub state: WorkState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "openapi", schema(value_type = Option<Json>))]
+    #[cfg_attr(feature = "openapi", schema(value_type = Json, required = false))]
     pub output: Option<Box<serde_json::value::RawValue>>,
     /// Beside `succeeded`, this is a warning.
     #[serde(default, skip_serializing_if = "Option::is_none")]

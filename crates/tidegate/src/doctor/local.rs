@@ -41,6 +41,7 @@ pub(crate) fn local_faults(definitions: &Definitions, node: &Capacity) -> Vec<Fi
     );
     let missing = secrets.filter(|(_, secret)| match &secret.place {
         SecretPlace::Env(name) => std::env::var(name).is_err(),
+        SecretPlace::ByKey(folder) => !folder.is_dir(),
         SecretPlace::File(path) => !path.is_file() || std::fs::File::open(path).is_err(),
     });
     let missing = missing.map(|(subject, secret)| {

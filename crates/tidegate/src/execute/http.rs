@@ -13,6 +13,8 @@ use serde::Serialize;
 use tidegate_core::{Report, Verdict};
 use tidegate_defs::{Address, FillError, Json, Kind, MAX_JSON_BYTES, Reach, Request, Text};
 
+use url::Position;
+
 use super::output::Tail;
 use super::pooled::{Condition, Ended, Interruption};
 use super::{Task, Tools};
@@ -187,9 +189,12 @@ fn unanswered(task: &Task, request: &Request, error: reqwest::Error) -> Report {
 
     let may_be_running = !error.is_connect();
     // The rest of the URL may be a secret.
-    let host = error.url().and_then(|url| url.host_str()).unwrap_or("the server").to_owned();
+    let host =
+        error.url().map_or("the server", |url| &url[Position::BeforeHost..Position::AfterPort]).to_owned();
     let cause = error.without_url();
     let cause = std::error::Error::source(&cause).map_or_else(|| cause.to_string(), with_causes);
+    let cause =
+        cause.trim_start_matches("client error (Connect): ").trim_start_matches("tcp connect error: ");
     Report {
         may_be_running,
         ..network_error(task, request).saying(format!("no answer from {host}: {cause}"))

@@ -1,4 +1,4 @@
-//! Cancel, hold, release, replay and discard.
+//! Cancel, hold, release, retry, replay and discard.
 
 use tidegate_core::{Action, Refusal, RunId, RunState};
 
