@@ -13,6 +13,24 @@ pub fn url(port: u16) -> String {
     format!("postgres://app@127.0.0.1:{port}/app")
 }
 
+fn create_empty(data: &Path) {
+    let options = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-locale"];
+    run(program("initdb").args(options).arg(data)).expect("initdb works");
+}
+
+/// `initdb` takes longer than most tests, so the first to need one leaves its result in `scratch`.
+fn copy_of_empty(scratch: &Path, data: &Path) {
+    let (lock, empty) =
+        (fs::File::create(scratch.join("lock")).expect("the folder is ours"), scratch.join("empty"));
+    lock.lock().expect("it can be locked");
+    if !empty.exists() {
+        give_away(scratch);
+        create_empty(&empty);
+    }
+    drop(lock);
+    run(program("cp").arg("-a").args([&empty, data])).expect("there is room for a copy");
+}
+
 pub struct Postgres {
     /// It changes at each start.
     pub port: u16,
@@ -23,8 +41,10 @@ pub struct Postgres {
 impl Postgres {
     pub fn start() -> Self {
         let mut server = Self { port: 0, daemon: None, folder: folder() };
-        let options = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-locale"];
-        run(program("initdb").args(options).arg(server.data())).expect("initdb works");
+        match std::env::var_os("TIDEGATE_TEST_SCRATCH") {
+            Some(scratch) => copy_of_empty(Path::new(&scratch), &server.data()),
+            None => create_empty(&server.data()),
+        }
         server.up();
         server.administer("CREATE ROLE app LOGIN");
         server.administer("CREATE DATABASE app OWNER app");
