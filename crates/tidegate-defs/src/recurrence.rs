@@ -64,7 +64,10 @@ impl Recurrence {
         let text = text.trim_start_matches("RRULE:").trim_end_matches(';').to_owned();
         let mistake = |cause: &dyn fmt::Display| Mistake::new(format!("rrule {text:?}: {cause}"), shape);
         let value = |key: &str| text.split(';').find_map(|part| part.strip_prefix(key));
-        if text.contains("DTSTART") {
+        // The rrule crate cuts words at byte offsets, and would panic inside one of these.
+        if let Some(foreign) = text.chars().find(|each| !each.is_ascii()) {
+            return Err(mistake(&format_args!("{foreign:?} can't be in a rule")));
+        } else if text.contains("DTSTART") {
             return Err(mistake(&"DTSTART is not part of a rule"));
         } else if start.is_none() && value("COUNT=").is_some() {
             return Err(mistake(&"COUNT needs a start to count from"));

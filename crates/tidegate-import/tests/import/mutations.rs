@@ -117,3 +117,8 @@ fn damaged_imports_are_refused_or_pass_the_check() {
         imported.map(|imported| Definitions::parse(&Sources::text(imported.definitions)).unwrap()).is_ok()
     });
 }
+
+#[test]
+fn a_rule_with_a_character_of_several_bytes_is_refused() {
+    assert!(!define(&Sources::text(TIMES[2].replace("-1FR", "-1F😀"))));
+}
