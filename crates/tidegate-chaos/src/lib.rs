@@ -1,4 +1,4 @@
-//! Three real nodes on PostgreSQL, with every kind of job and rule, under faults that a seed picks.
+//! Three real nodes on PostgreSQL, with every kind of job and most rules, under faults that a seed picks.
 //! The seed fixes the faults and their order. Their timing against the work differs in each run.
 //!
 //! | Module | Job |
