@@ -100,7 +100,7 @@ fn sqlite_tokens_are_stored_hashed_and_can_be_revoked() {
     server.crash_and_restart();
     assert_eq!(server.token, admin);
     assert_eq!(server.raw(token, "POST", "/v1/jobs/a/pause", "").status(), 200);
-    has(server.read("server.log"), "event=operator.pause subject=job/a user=\"on-call\"");
+    server.await_log("event=operator.pause subject=job/a user=\"on-call\"");
     for file in [".tidegate/tidegate.db", ".tidegate/tidegate.db-wal", "server.log"] {
         let bytes = std::fs::read(server.path(file)).unwrap();
         assert!(

@@ -105,7 +105,9 @@ fn a_lagging_standby_is_noticed_and_the_nodes_agree_again() {
         cluster.nodes[0].cli(&["runs", "--job", "once", "--state", "failed"]),
         "the database lost the result",
     );
-    has(cluster.nodes.iter().map(|node| node.read("server.log")).collect::<String>(), "event=store.failover");
+    until("the event", || {
+        cluster.nodes.iter().find(|node| node.read("server.log").contains("event=store.failover"))
+    });
     for node in &cluster.nodes {
         assert_eq!(node.call("GET", &format!("/v1/runs/{lost}"), &serde_json::Value::Null).0, 404);
         assert!(node.submit("idle", serde_json::json!({})) > lost + 1_000_000);

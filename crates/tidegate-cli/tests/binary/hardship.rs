@@ -58,7 +58,7 @@ fn clients_cannot_use_up_the_files_that_runs_need() {
     server.cli(&["submit", "a", "--at", "2s"]);
     let address = server.url.strip_prefix("http://").unwrap();
     let idle: Vec<_> = (0..140).map(|_| TcpStream::connect(address).unwrap()).collect();
-    until("the warning", || server.read("server.log").contains("can't take more connections").then_some(()));
+    server.await_log("can't take more connections");
     std::thread::sleep(std::time::Duration::from_secs(3));
     drop(idle);
     assert_eq!(outcomes(&server.finished(1)), ["succeeded"]);
@@ -70,9 +70,7 @@ fn sqlite_a_command_that_finds_no_files_keeps_its_only_attempt() {
     server.get("/v1/status");
     set_limit(&server, "--nofile=3:");
     server.submit("a", json!({}));
-    until("the warning", || {
-        server.read("server.log").contains("can't start a process for run 1").then_some(())
-    });
+    server.await_log("can't start a process for run 1");
     set_limit(&server, "--nofile=1024:");
     assert_eq!(server.finished(1)["output"], "done");
 }
@@ -119,7 +117,7 @@ fn sqlite_a_full_disk_loses_nothing() {
         exec \"$@\" --store disk/tidegate.db";
     let server = start_under(&["unshare", "-Urm", "sh", "-c", script, "sh"]);
     let acknowledged = fill(&server);
-    has(server.read("server.log"), "disk is full");
+    server.await_log("disk is full");
     server.write("free", "");
     until("a run to be taken", || server.output(&["submit", "a"]).status.success().then_some(()));
     await_recovery(&server, acknowledged);

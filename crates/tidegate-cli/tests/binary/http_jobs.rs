@@ -38,7 +38,7 @@ fn plain_http_works_on_a_machine_with_no_certificates() {
     let mut server = Server::new(&format!("[job.a]\nhttp = {{ url = '{}' }}\nattempts = 1", backend.url));
     server.env = vec![("SSL_CERT_FILE", "/dev/null".into())];
     server.up();
-    has(server.read("server.log"), "https calls will fail");
+    server.await_log("https calls will fail");
     assert_eq!(server.finished(server.submit("a", json!({})))["state"], "succeeded");
 }
 

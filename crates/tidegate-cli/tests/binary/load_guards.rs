@@ -77,7 +77,7 @@ fn with_reopen_at_a_full_route_shuts_and_heals_by_itself() {
     server.await_field("routes/a", "in_flight", 2);
     assert_eq!(server.fetch("/x").status, 200);
     server.await_events("gate.reopened", 1);
-    has(server.read("server.log"), "event=gate.blocked subject=route/a cause=concurrency");
+    server.await_log("event=gate.blocked subject=route/a cause=concurrency");
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn sqlite_routes_keep_serving_while_the_store_fails() {
     until("the whole limit to be used", || (counted.most() == 5).then_some(()));
     traffic.await_more(200, 50);
     server.sqlite().execute_batch("DROP TRIGGER broken").unwrap();
-    until("the store", || server.read("server.log").contains("the store is working again").then_some(()));
+    server.await_log("the store is working again");
     traffic.await_more(200, 50);
     assert_eq!((traffic.finish(), counted.most()), (vec![200], 5));
 }

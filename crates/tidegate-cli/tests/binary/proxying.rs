@@ -200,7 +200,7 @@ fn http2_and_tls_work_on_both_sides() {
         assert_eq!(response.text().unwrap(), format!("{protocol} /z a=1; b=2"));
     }
     assert_eq!(server.fetch("/misnamed").status, 502);
-    has(server.read("server.log"), "invalid peer certificate");
+    server.await_log("invalid peer certificate");
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn sqlite_a_result_is_kept_while_the_store_fails() {
         )
         .unwrap();
     server.write("go", "");
-    until("the failure", || server.read("server.log").contains("the store is failing").then_some(()));
+    server.await_log("the store is failing");
     has(server.cli_error(&["submit", "a"]), "the store is unavailable: SQLite: no space left");
     assert_eq!(
         (server.raw("", "GET", "/readyz", "").status().as_u16(), server.read("marks")),

@@ -181,6 +181,12 @@ impl Server {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    /// A node may answer, or be seen to act, before it writes the line.
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        until(&format!("{part:?} in the log"), || self.read("server.log").contains(part).then_some(()));
+    }
+
     /// Runs in the server's folder, with none of the caller's settings.
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);

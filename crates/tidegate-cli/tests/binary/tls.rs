@@ -68,7 +68,7 @@ fn a_renewed_certificate_is_used_and_a_broken_one_is_not() {
     let health = || curl(&server, &[&format!("{url}/healthz")]);
     server.write("server.crt", "half written");
     has(health(), "200 OK");
-    has(server.read("server.log"), "the earlier certificate stays in use");
+    server.await_log("the earlier certificate stays in use");
     // With a new authority, so that only the new certificate is trusted.
     make_certificates(&server.path(""));
     has(health(), "200 OK");

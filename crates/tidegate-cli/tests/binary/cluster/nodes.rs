@@ -100,7 +100,7 @@ fn a_silent_node_has_stopped_its_command_before_another_takes_it() {
             proxy.set(Fault::Cut)
         }
         assert_eq!(outcomes(&other.finished(id)), ["lost", "succeeded"]);
-        has(other.read("server.log"), "event=node.lost subject=node/silent");
+        other.await_log("event=node.lost subject=node/silent");
         if freeze {
             silent.signal(Signal::SIGCONT)
         } else {
