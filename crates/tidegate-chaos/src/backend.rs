@@ -17,6 +17,7 @@ pub fn router(world: Arc<World>) -> Router {
         .route("/job/{job}", post(job))
         .route("/request/", get(async |State(world)| work(world, "request".into(), 0, None).await))
         .route("/tick", post(tick))
+        .route("/event", post(event))
         .with_state(world)
 }
 
@@ -24,9 +25,13 @@ pub fn router(world: Arc<World>) -> Router {
 async fn work(world: Arc<World>, job: String, n: u64, node: Option<String>) -> StatusCode {
     let working = tokio::spawn(async move {
         world.ledger.lock().begin(&job, n, node.as_deref());
-        sleep(Duration::from_millis(5 + world.dice(30))).await;
+        // Past its timeout, and within its linger.
+        let is_late = job == "slow" && world.dice(10) == 0;
+        sleep(Duration::from_millis(if is_late { 500 } else { 5 + world.dice(30) })).await;
+        let is_down = world.began.elapsed().as_secs() % 30 < 4;
         let fails = match &*job {
-            "flaky" => world.began.elapsed().as_secs() % 30 < 4,
+            "flaky" => is_down,
+            "patchy" => is_down && n.is_multiple_of(2),
             "once" | "request" | "handover" => false,
             _ => world.dice(20) == 0,
         };
@@ -59,6 +64,11 @@ async fn job(
 async fn tick(State(world): State<Arc<World>>, body: String) {
     let tick: Value = serde_json::from_str(&body).unwrap_or_default();
     world.ledger.lock().tick(tick["at"].as_str().unwrap_or_default(), tick["run"].as_u64().unwrap_or(0));
+}
+
+async fn event(State(world): State<Arc<World>>, body: String) {
+    let told: Value = serde_json::from_str(&body).unwrap_or_default();
+    world.ledger.lock().event(told["id"].as_u64().unwrap_or(0), told["run"].as_u64().unwrap_or(0));
 }
 
 /// A remote worker, which keeps to the protocol and calls any node.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tidegate_lab::{FileProtocol, FileServer, Mosquitto, Postgres, Proxy, url};
+use tidegate_lab::{FileProtocol, FileServer, Mariadb, Mosquitto, Postgres, Proxy, Rabbitmq, url};
 
 use crate::world::{Ports, TOKEN};
 
@@ -95,7 +95,7 @@ impl Drop for Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub database: Postgres,
-    _others: (Postgres, Mosquitto, FileServer),
+    _others: (Postgres, Mariadb, Mosquitto, Rabbitmq, FileServer),
 }
 
 impl Cluster {
@@ -104,16 +104,22 @@ impl Cluster {
         let (broker, files) = (Mosquitto::start(), FileServer::start(FileProtocol::Ftp));
         target.sql("CREATE TABLE outbox (n bigint PRIMARY KEY)").map_err(|error| anyhow!(error))?;
         files.make_folder("inbox");
+        let (mariadb, queues) = (Mariadb::start(), Rabbitmq::start());
+        mariadb.sql("CREATE TABLE app.outbox (n bigint PRIMARY KEY)");
+        queues.declare("chaos");
         let definitions = (definitions().replace("BACKEND", backend))
             .replace("BROKER", &format!("mqtt://127.0.0.1:{}", broker.port))
             .replace("DATABASE", &url(target.port))
+            .replace("MARIADB", &format!("mysql://app@localhost:{}/app", mariadb.port))
+            .replace("QUEUES", &queues.url())
             .replace("FILES", &format!("ftp://127.0.0.1:{}/", files.port));
         fs::write(folder.join("tidegate.toml"), definitions)?;
         fs::write(folder.join("payload.json"), "{}")?;
+        fs::write(folder.join("password"), "s3cret/word")?;
         let mut nodes: Vec<Node> =
             (0..3).map(|index| Node::new(binary, folder, index, ports[index], database.port)).collect();
         nodes.iter_mut().try_for_each(Node::start)?;
-        Ok(Self { nodes, database, _others: (target, broker, files) })
+        Ok(Self { nodes, database, _others: (target, mariadb, broker, queues, files) })
     }
 
     pub fn follow_database(&self) {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 const KEYS: u64 = 20;
 const SITE_LIMIT: usize = 5;
+const STEERED_LIMIT: usize = 4;
 const MOST_VIOLATIONS: usize = 50;
 
 /// The limits that a piece of work counts against, each with how many it allows at once.
@@ -16,10 +17,14 @@ fn limits(job: &str, n: u64) -> Vec<(String, usize)> {
         "lined" => vec![key(KEYS, 1)],
         "ordered" => vec![erp, key(KEYS, 1)],
         "once" | "command" => vec![erp],
-        "keyed" => vec![key(2, 2)],
+        "keyed" | "patchy" => vec![key(2, 2)],
+        "metered" => vec![key(2, 3)],
+        "steered" => vec![own(STEERED_LIMIT)],
+        // On each of two nodes, one slot and the extra one for runs that starve.
+        "urgent" | "humble" => vec![("narrow".into(), 4)],
         "rated" | "costly" => vec![own(3)],
         "flaky" => vec![own(8)],
-        "dark" | "shifted" => vec![own(2)],
+        "dark" | "shifted" | "slow" => vec![own(2)],
         "shell" => vec![own(1)],
         "handover" => vec![own(4)],
         "shared" | "request" => vec![("site".into(), SITE_LIMIT)],
@@ -40,6 +45,10 @@ pub struct Ledger {
     /// By job: the latest break, and the starts in it.
     in_break: HashMap<String, (u64, usize)>,
     ticks: BTreeMap<String, u64>,
+    /// By event: the run that it made.
+    events: HashMap<u64, u64>,
+    /// An operator's limit on `steered`, and how many starts have passed it.
+    steering: Option<(usize, usize)>,
     /// Until then a node may be cut off, and serve routes on its equal share.
     pub unsettled_until: Option<Instant>,
     pub attempts: u64,
@@ -78,7 +87,9 @@ impl Ledger {
             "once" if self.standing(job, n).is_some() => "twice",
             "post" | "close" if is_busy("post") && is_busy("close") => "against its exclusion",
             "second" if !self.is_done("first", n) => "before its first step had ended",
-            "placed" if node == Some("n2") => "on a node outside its assignment",
+            "placed" | "urgent" | "humble" if node == Some("n2") => "on a node outside its assignment",
+            "metered" if self.is_too_soon(&format!("{job} {}", n % 2)) => "over its key's rate",
+            "steered" if self.defies_operator() => "against an operator's limit",
             "rated" | "costly" if self.is_too_soon(job) => "over its rate",
             "dark" | "shifted" if self.is_in_break(job) => "during a break",
             _ => "",
@@ -114,13 +125,24 @@ impl Ledger {
         }
     }
 
-    /// Both rates come to 20 starts a second. Beside the burst of one, the three that a job may have
+    /// Each rate comes to 20 starts a second. Beside the burst of one, the three that a job may have
     /// in flight can all have been delayed on their way here.
     fn is_too_soon(&mut self, job: &str) -> bool {
         let (now, spacing) = (Instant::now(), Duration::from_millis(50));
         let paid_at = self.paid_at.entry(job.into()).or_insert(now);
         *paid_at = now.max(*paid_at) + spacing;
         *paid_at > now + 4 * spacing
+    }
+
+    pub fn steer(&mut self, limit: Option<usize>) {
+        self.steering = limit.map(|limit| (limit, 0));
+    }
+
+    /// Those that had started when the limit was set can still be on their way here.
+    fn defies_operator(&mut self) -> bool {
+        let Some((limit, passed)) = &mut self.steering else { return false };
+        *passed += usize::from(self.in_use["steered"] > *limit);
+        *passed > STEERED_LIMIT
     }
 
     /// The two that a job may have in flight can have started just before it.
@@ -140,6 +162,13 @@ impl Ledger {
         let first = *self.ticks.entry(at.into()).or_insert(run);
         if first != run {
             self.complain(format!("the tick at {at} made runs {first} and {run}"));
+        }
+    }
+
+    pub fn event(&mut self, id: u64, run: u64) {
+        let first = *self.events.entry(id).or_insert(run);
+        if first != run {
+            self.complain(format!("event {id} made runs {first} and {run}"));
         }
     }
 
@@ -179,9 +208,22 @@ mod tests {
             (&[("second", 0)], "first step"),
             (&[("placed", 0)], "assignment"),
             (&[("rated", 0); 40], "over its rate"),
+            (&[("metered", 0); 20], "over its key's rate"),
         ] {
             assert!(complaints(work).contains(part), "{work:?}");
         }
+    }
+
+    #[test]
+    fn it_notices_a_start_long_after_a_pause() {
+        let mut ledger = Ledger::default();
+        ledger.steer(Some(0));
+        for n in 0..5 {
+            assert!(ledger.violations.is_empty());
+            ledger.begin("steered", n, None);
+            ledger.end("steered", n, true);
+        }
+        assert_eq!(ledger.violations, ["steered 4 began against an operator's limit"]);
     }
 
     #[test]

@@ -1,10 +1,11 @@
-//! Three real nodes on PostgreSQL, with every kind of job and most rules, under faults that a seed picks.
+//! Three real nodes on PostgreSQL, with every kind of job and rule, under faults that a seed picks.
 //! The seed fixes the faults and their order. Their timing against the work differs in each run.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `cluster`, `faults` | The processes, and what happens to them |
-//! | `load`, `backend`, `world` | Submitters and requests; the servers and workers that do the work |
+//! | `load`, `operator` | Submitters and requests; changes to limits, runs and definitions |
+//! | `backend`, `world` | The servers and workers that do the work; what all of these share |
 //! | `ledger`, `verdict` | Limits and order as the backend sees them; that nothing is lost in the end |
 
 mod backend;
@@ -12,6 +13,7 @@ mod cluster;
 mod faults;
 mod ledger;
 mod load;
+mod operator;
 mod verdict;
 mod world;
 
@@ -54,6 +56,7 @@ fn run_in(folder: &Path, binary: &Path, seed: u64, length: Duration) -> Result<S
     workers.for_each(|(jobs, max)| drop(runtime.spawn(backend::be_worker(world.clone(), jobs, max))));
     let streams = load::STREAMS.map(|stream| (stream, runtime.spawn(stream.submit(world.clone()))));
     let clients = [(); 12].map(|()| runtime.spawn(load::request(world.clone())));
+    let operator = runtime.spawn(operator::operate(world.clone()));
     let (faults, readings) = make_trouble(&mut cluster, &world, seed, length)?;
 
     world.is_ending.store(true, Relaxed);
@@ -65,7 +68,8 @@ fn run_in(folder: &Path, binary: &Path, seed: u64, length: Duration) -> Result<S
     for client in clients {
         requests += runtime.block_on(client)?;
     }
-    let runs = runtime.block_on(verdict::settle(&world, &sent))?;
+    let calls = runtime.block_on(operator)?;
+    let runs = if world.has_failed() { 0 } else { runtime.block_on(verdict::settle(&world, &sent))? };
     let (mut ledger, [early, late]) = (world.ledger.lock(), verdict::early_and_late(&readings));
     let ticks = ledger.check_ticks();
     ensure!(ledger.violations.is_empty(), "{}", ledger.violations.join("\n"));
@@ -73,7 +77,8 @@ fn run_in(folder: &Path, binary: &Path, seed: u64, length: Duration) -> Result<S
     let peaks: Vec<String> =
         ledger.peaks.iter().map(|(name, (most, limit))| format!("{name} {most}/{limit}")).collect();
     Ok(format!(
-        "Seed {seed} passed: {runs} runs, {} attempts at the backend, {ticks} ticks and {requests} requests.\n\
+        "Seed {seed} passed: {runs} runs, {} attempts at the backend, {ticks} ticks, {requests} requests \
+        and {calls} calls of an operator.\n\
         {} faults: {faults:?}\nMost at once: {}\nMemory of the node that never restarts: {early:.0} MB early, {late:.0} MB late",
         ledger.attempts,
         faults.values().sum::<u32>(),
@@ -90,7 +95,7 @@ fn make_trouble(
 ) -> Result<(BTreeMap<Fault, u32>, Vec<f64>)> {
     let (began, mut dice) = (Instant::now(), StdRng::seed_from_u64(seed));
     let (mut deck, mut counts, mut readings) = (Vec::new(), BTreeMap::new(), Vec::new());
-    while readings.is_empty() || began.elapsed() < length && world.ledger.lock().violations.is_empty() {
+    while readings.is_empty() || began.elapsed() < length && !world.has_failed() {
         if deck.is_empty() {
             deck = Fault::VARIANTS.to_vec();
             deck.shuffle(&mut dice);

@@ -26,7 +26,7 @@ const fn direct(job: &'static str, burst: u64) -> Stream {
     Stream { job, witness: job, burst }
 }
 
-pub const STREAMS: [Stream; 21] = [
+pub const STREAMS: [Stream; 29] = [
     direct("bulk", 900),
     direct("lined", 60),
     direct("post", 10),
@@ -36,7 +36,13 @@ pub const STREAMS: [Stream; 21] = [
     direct("keyed", 12),
     direct("rated", 10),
     direct("costly", 10),
+    direct("metered", 10),
     direct("flaky", 12),
+    direct("patchy", 10),
+    direct("slow", 3),
+    direct("steered", 20),
+    direct("urgent", 8),
+    direct("humble", 4),
     direct("dark", 8),
     direct("shifted", 8),
     direct("placed", 5),
@@ -47,6 +53,8 @@ pub const STREAMS: [Stream; 21] = [
     Stream { job: "chain", witness: "second", burst: 5 },
     Stream { job: "publish", witness: "heard", burst: 10 },
     Stream { job: "insert", witness: "read", burst: 10 },
+    Stream { job: "enqueue", witness: "consumed", burst: 10 },
+    Stream { job: "record", witness: "selected", burst: 10 },
     Stream { job: "upload", witness: "found", burst: 2 },
 ];
 
@@ -70,7 +78,7 @@ impl Stream {
                 let batch =
                     json!({"runs": (acknowledged..acknowledged + self.burst).map(run).collect::<Vec<_>>()});
                 sent += self.burst;
-                while world.post("/v1/runs/batch", &batch).await.is_none() {
+                while world.post("/v1/runs/batch", &batch).await.is_none() && !world.has_failed() {
                     sent += self.burst;
                 }
                 acknowledged += self.burst;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 
 use crate::ledger::Ledger;
@@ -46,13 +46,23 @@ impl World {
         self.dice.lock().random_range(0..below)
     }
 
+    /// A call that is refused would be refused for ever.
+    pub fn has_failed(&self) -> bool {
+        !self.ledger.lock().violations.is_empty()
+    }
+
     pub fn any_node(&self) -> Ports {
         self.ports[self.dice(3) as usize]
     }
 
-    /// To any node. Absent if it has no answer, and may or may not have taken effect.
     pub async fn post(&self, path: &str, body: &Value) -> Option<Value> {
-        self.call(self.http.post(format!("http://127.0.0.1:{}{path}", self.any_node().api)).json(body)).await
+        self.send(Method::POST, path, body).await
+    }
+
+    /// To any node. Absent if it has no answer, and may or may not have taken effect.
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Option<Value> {
+        let url = format!("http://127.0.0.1:{}{path}", self.any_node().api);
+        self.call(self.http.request(method, url).json(body)).await
     }
 
     pub async fn get(&self, node: usize, path: &str) -> Option<Value> {
