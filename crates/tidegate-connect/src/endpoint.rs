@@ -12,6 +12,7 @@ use url::Url;
 
 use crate::{Fault, Result, blocking, tls};
 
+/// A connection's keys, with its secrets as they are now.
 #[derive(Debug, Clone, Default)]
 pub struct Endpoint {
     pub url: SecretString,

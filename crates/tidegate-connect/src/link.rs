@@ -43,6 +43,7 @@ pub trait Database: Send {
     /// Runs a statement once for each value.
     async fn run_each(&mut self, statement: &str, values: &[Param]) -> Result<()>;
 
+    /// Ends the transaction, if one has begun, and undoes what the statements did to the session.
     async fn end(&mut self, commits: bool) -> Result<()>;
 
     /// How many the server allows this user.

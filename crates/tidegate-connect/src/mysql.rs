@@ -21,6 +21,7 @@ const READ_ONLY: [u16; 2] = [1290, 1836];
 pub(crate) struct Mysql {
     connection: Conn,
     is_stale: bool,
+    needs_reset: bool,
 }
 
 impl From<Error> for Fault {
@@ -67,9 +68,13 @@ impl Mysql {
             .ssl_opts(ssl)
             .prefer_socket(false)
             .tcp_keepalive(Some(Duration::from_secs(10)))
-            // Or a TIMESTAMP would be in a zone that its value doesn't name.
-            .setup(vec!["SET time_zone = '+00:00'"]);
-        Ok(Self { connection: Conn::new(options).await?, is_stale: false })
+            // Or a TIMESTAMP would be in a zone that its value doesn't name. MySQL's reset forgets the character set.
+            .setup(vec!["SET NAMES utf8mb4, time_zone = '+00:00'"]);
+        Ok(Self { connection: Conn::new(options).await?, is_stale: false, needs_reset: false })
+    }
+
+    fn check_clean(&self) -> Result<()> {
+        if self.needs_reset { Err(Fault::Broken("the session could not be reset".into())) } else { Ok(()) }
     }
 
     async fn query(&mut self, statement: &str, params: &[Param], most_bytes: usize) -> Result<Rows, Error> {
@@ -94,6 +99,14 @@ impl Mysql {
         }
         Ok(rows)
     }
+}
+
+/// A reset costs three round trips, and every prepared statement.
+fn may_change_session(statement: &str) -> bool {
+    let text = statement.trim_start().to_ascii_lowercase();
+    let is_plain =
+        ["select", "insert", "update", "delete", "replace", "with"].iter().any(|verb| text.starts_with(verb));
+    !is_plain || text.contains('@') || text.contains("get_lock")
 }
 
 fn bound(param: &Param) -> Value {
@@ -171,6 +184,7 @@ fn cell((value, column): (Value, &Column)) -> String {
 #[async_trait]
 impl Link for Mysql {
     async fn check(&mut self) -> Result<()> {
+        self.check_clean()?;
         Ok(self.connection.ping().await?)
     }
 
@@ -186,6 +200,7 @@ impl Link for Mysql {
 #[async_trait]
 impl Database for Mysql {
     async fn begin(&mut self, is_read_only: bool) -> Result<()> {
+        self.check_clean()?;
         Ok(self
             .connection
             .query_drop(if is_read_only { "START TRANSACTION READ ONLY" } else { "BEGIN" })
@@ -193,6 +208,7 @@ impl Database for Mysql {
     }
 
     async fn run(&mut self, statement: &str, params: &[Param], most_bytes: usize) -> Result<Rows> {
+        self.needs_reset |= may_change_session(statement);
         let result = self.query(statement, params, most_bytes).await;
         self.is_stale |= matches!(&result, Err(Error::Server(said)) if READ_ONLY.contains(&said.code));
         Ok(result?)
@@ -207,12 +223,17 @@ impl Database for Mysql {
         if self.is_stale {
             return Err(Fault::Broken("the server has become read-only".into()));
         }
-        Ok(self.connection.query_drop(if commits { "COMMIT" } else { "ROLLBACK" }).await?)
+        self.connection.query_drop(if commits { "COMMIT" } else { "ROLLBACK" }).await?;
+        if self.needs_reset {
+            // The commit stands whatever comes of this. The next user finds the connection broken.
+            self.needs_reset = !self.connection.reset().await.unwrap_or(false);
+        }
+        Ok(())
     }
 
     async fn most_sessions(&mut self) -> Result<Option<u64>> {
         let sql = "SELECT CAST(IF(@@max_user_connections > 0, @@max_user_connections, @@max_connections) AS UNSIGNED)";
-        Ok(self.run(sql, &[], 1000).await?.number())
+        Ok(self.query(sql, &[], 1000).await?.number())
     }
 
     /// The protocol has no cancel, so this takes a second connection for a moment.

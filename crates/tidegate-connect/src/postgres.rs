@@ -8,6 +8,7 @@ use std::time::Duration;
 
 pub use address::{Address, cause};
 use async_trait::async_trait;
+use futures_util::future::join;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use secrecy::ExposeSecret;
 use tidegate_defs::Param;
@@ -23,6 +24,9 @@ use crate::{Database, Endpoint, Fault, Link, Result, Rows, blocking};
 /// A cancel that comes before its statement has begun does nothing.
 const CANCEL_AGAIN_AFTER: Duration = Duration::from_millis(250);
 const PIPELINED: usize = 256;
+/// Behind a pooler, the encoding is a setting like any other.
+const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; SET client_encoding = 'UTF8'; \
+    DISCARD TEMP; SELECT pg_advisory_unlock_all()";
 
 pub(crate) struct Postgres {
     client: Client,
@@ -161,8 +165,14 @@ impl Database for Postgres {
     }
 
     async fn end(&mut self, commits: bool) -> Result<()> {
-        self.is_in_transaction = false;
-        Ok(self.client.batch_execute(if commits { "COMMIT" } else { "ROLLBACK" }).await?)
+        let ending = if commits { "COMMIT" } else { "ROLLBACK" };
+        let ending = if std::mem::take(&mut self.is_in_transaction) || !commits { ending } else { "" };
+        // In one round trip, and apart, so that the commit has an answer of its own.
+        let (ended, reset) = join(self.client.batch_execute(ending), self.client.batch_execute(RESET)).await;
+        if reset.is_err() {
+            self.driver.abort();
+        }
+        Ok(ended?)
     }
 
     async fn most_sessions(&mut self) -> Result<Option<u64>> {

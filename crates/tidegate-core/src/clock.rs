@@ -6,6 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidegate_defs::Time;
 
+/// A clock set back by more than this was wrong before, as Debian's cron also assumes. Schedules
+/// then follow the new time instead of waiting for the old one.
+pub(crate) const CLOCK_CORRECTION: Duration = Duration::from_secs(3 * 3600);
+
 /// Microseconds on a clock that never steps. Rates, leases and the order of runs use it, so that
 /// setting the wall clock gives no burst, loses no lease and reorders nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,6 +5,8 @@ use tidegate_defs::{EventKind, Key, Name, Time};
 
 use crate::{Cause, RunId};
 
+const MAX_MESSAGE_BYTES: usize = 4096;
+
 /// Every field is always there, so that a template can name any.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -40,14 +42,20 @@ impl Event {
             id: 0,
             at: Time::ZERO,
             kind: Name::const_new(kind.into()),
-            subject: subject.to_string(),
+            subject: storable(subject.to_string()),
             run: None,
             key: None,
             user: None,
             node: Name::default(),
             cause: None,
-            message,
+            message: storable(message),
             output: None,
         }
     }
+}
+
+/// Bounded, and free of the NUL that PostgreSQL's text can't hold.
+pub(crate) fn storable(mut message: String) -> String {
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    message.replace('\0', "\u{fffd}")
 }

@@ -14,6 +14,9 @@ const ROOM_FOR_OUTPUTS: usize = MAX_JSON_BYTES - (256 << 10);
 const SMALL_OUTPUT: usize = 1024;
 const ERROR_CHARS: usize = 150;
 
+/// Begins a string in an output, if it has only a part of what was written.
+pub const CUT_MARK: &str = "[only a part is kept] ";
+
 /// JSON is held as text, since the journal's format can't hold it raw.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Graph {
@@ -132,7 +135,9 @@ impl Graph {
             ROOM_FOR_OUTPUTS.saturating_sub(used).min(if step.is_read { usize::MAX } else { SMALL_OUTPUT });
         let output = output.map_or("null", Json::as_str);
         let standing = &mut self.steps[at];
-        standing.output = (output.len() <= room).then(|| output.into());
+        // The end of what a failed step said is of use, but a part of a result is a wrong result.
+        let is_cut = state == RunState::Succeeded && output.contains(CUT_MARK);
+        standing.output = (output.len() <= room && !is_cut).then(|| output.into());
         standing.error =
             error.filter(|_| state != RunState::Succeeded).map(|error| format!("{error:.ERROR_CHARS$}"));
         standing.state = match state {

@@ -28,6 +28,13 @@ pub struct Capacity {
     pub handlers: Vec<Name>,
 }
 
+impl Capacity {
+    /// Whether any of these is the node's name, or one of its labels.
+    pub(crate) fn is_among(&self, names: &[Name]) -> bool {
+        names.iter().any(|name| *name == self.name || self.labels.contains(name))
+    }
+}
+
 /// One waiting call of a remote worker. Lower ids are served first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PollId(pub u64);

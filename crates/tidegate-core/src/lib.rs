@@ -6,6 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `submission`, `action` | What callers ask for |
 //! | `run`, `attempt`, `record`, `fact`, `event`, `graph`, `trace`, `refusal` | What is decided and stored |
 //! | `clock`, `meter`, `breaker`, `arrivals`, `share`, `ids`, `collections` | Building blocks |
 //! | `state` | The domain in memory, and the one `apply` that changes it |
@@ -15,6 +16,7 @@
 //! | `guard` | This node's decisions about live requests, within its shares |
 //! | `why`, `view` | Answers about the state |
 
+mod action;
 mod arrivals;
 mod attempt;
 mod breaker;
@@ -36,18 +38,20 @@ mod run;
 mod share;
 mod starved;
 mod state;
+mod submission;
 mod trace;
 mod turn;
 mod view;
 mod why;
 
+pub use action::{Action, Finished};
 pub use arrivals::Count;
 pub use attempt::{Ending, Grant, NodeId, Outcome, Report, Token, Urgency, Verdict};
 pub use breaker::{Cause, Sample, Timing, Trip};
 pub use clock::{Now, Steady};
 pub use event::Event;
 pub use fact::{Fact, Head, Payload, Spent};
-pub use graph::{Graph, Opening, parent_of};
+pub use graph::{CUT_MARK, Graph, Opening, parent_of};
 pub use guard::{Entry, Guard, Pass, PathId, Refused, Traffic, WaiterId};
 pub use host::{Capacity, PollId};
 pub use meter::Bucket;
@@ -59,14 +63,13 @@ pub use record::{
 pub use refusal::Refusal;
 pub use run::{Phase, Progress, RunId, RunState, Ticket};
 pub use share::{SHARE_LEASE, Share};
-pub use state::{Room, State};
+pub use state::{Origin, Room, State};
+pub use submission::{Prepared, Submission};
 pub use trace::Trace;
 pub use turn::{
-    Accepted, Action, Arrival, Decided, ENDLESS_LEASE, Earlier, Finished, IDEMPOTENCY_WINDOW, Idempotency,
-    Prepared, Start, Submission, Taken, Turn,
+    Accepted, Arrival, Decided, ENDLESS_LEASE, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Start, Taken, Turn,
 };
 pub use view::{
-    AssignmentUse, Blocked, Counts, Filter, Front, GateUse, InFlight, Live, Origin, Reading, Scan,
-    ScheduleUse,
+    AssignmentUse, Blocked, Counts, Filter, Front, GateUse, InFlight, Live, Reading, Scan, ScheduleUse,
 };
 pub use why::{Reason, ReasonCode};

@@ -82,6 +82,12 @@ impl State {
         if peers != self.host.known_peers {
             self.host.peers = peers.iter().map(|peer| Abilities::new(peer, &mut self.catalog)).collect();
             self.host.peers.iter_mut().for_each(|peer| self.placement.share_slots(peer));
+            let is_known =
+                |peer: &Peer| self.host.known_peers.iter().any(|known| known.capacity == peer.capacity);
+            // Ticks may have waited for a node that isn't paused.
+            if !peers.iter().all(is_known) {
+                self.unstall_all();
+            }
             self.host.known_peers = peers;
             self.queues.wake_takers();
             self.stir_readers();

@@ -88,6 +88,9 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// The expiry of a run that is recorded only to be failed. A replay checks such a run first.
+    pub const UNCHECKED: Time = Time::ZERO;
+
     pub fn size_of(input_bytes: usize) -> u8 {
         (input_bytes >> 13).try_into().unwrap_or(u8::MAX)
     }
@@ -104,24 +107,23 @@ pub struct Progress {
     pub used: u32,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::FromRepr)]
-#[repr(u8)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     #[default]
-    Open = 0,
-    Held = 1,
+    Open,
+    Held,
     /// Cancelled while running. It ends when its attempt does.
-    Cancelling = 2,
+    Cancelling,
     /// Failed, and kept at the head of its ordered lines.
-    Blocking = 3,
+    Blocking,
     /// Put off at the backend's request, which a resume overrides.
-    Deferred = 4,
+    Deferred,
     /// Running past its timeout, which has been published.
-    Overdue = 5,
+    Overdue,
     /// Running, and asked to stop by an operator. The run goes on afterwards.
-    Stopping = 6,
+    Stopping,
     /// Its attempt has been handed over.
-    Awaiting = 7,
+    Awaiting,
     /// Both `Awaiting` and `Overdue`.
-    AwaitingLate = 8,
+    AwaitingLate,
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod calendars;
 mod catalog;
+mod deadlines;
 mod define;
 mod exclusions;
 mod graphs;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use catalog::{Catalog, Reserved};
+pub use define::Origin;
 pub(crate) use health::Finding;
 pub(crate) use holds::{Attempt, Lingering};
 pub use pools::Room;
@@ -307,7 +309,7 @@ impl State {
 
     pub(crate) fn set_clock(&mut self, now: Now) {
         let before = std::mem::replace(&mut self.now, now);
-        if now.wall < before.wall.minus(crate::turn::CLOCK_CORRECTION) {
+        if now.wall < before.wall.minus(crate::clock::CLOCK_CORRECTION) {
             self.arm_all_schedules();
         }
         self.follow_calendars();

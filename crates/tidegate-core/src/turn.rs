@@ -24,11 +24,9 @@ mod ticks;
 
 use std::sync::Arc;
 
-pub use actions::{Action, Finished};
 pub use intake::{Arrival, Taken};
 pub use leases::ENDLESS_LEASE;
-pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Prepared, Submission};
-pub(crate) use ticks::CLOCK_CORRECTION;
+pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency};
 use tidegate_defs::{EventKind, Job, Key, Name, Target};
 
 use crate::ids::JobId;
@@ -124,7 +122,7 @@ impl Turn<'_> {
 
     /// Publishes what the node has seen of the world outside.
     pub fn remark(&mut self, kind: EventKind, subject: Target, message: String) {
-        self.events.push(Event::new(kind, subject, results::storable(message)));
+        self.events.push(Event::new(kind, subject, message));
     }
 
     fn now(&self) -> Now {
@@ -159,7 +157,8 @@ impl Turn<'_> {
         Event { run: Some(run), key, ..Event::new(kind, Target::job(job), message) }
     }
 
-    fn audit(&mut self, kind: EventKind, subject: impl ToString, user: &Name, message: String) {
+    /// Records what an operator has done.
+    pub fn audit(&mut self, kind: EventKind, subject: impl ToString, user: &Name, message: String) {
         self.events.push(Event { user: Some(user.clone()), ..Event::new(kind, subject, message) });
     }
 }

@@ -13,7 +13,7 @@ use tidegate_defs::{
 };
 
 use crate::state::{Packed, Status};
-use crate::{Cause, Grant, NodeId, Pause, RunId, RunState, State, Ticket, Timing, Token};
+use crate::{Cause, Grant, NodeId, Origin, Pause, RunId, RunState, State, Ticket, Timing, Token};
 
 /// How many tickets one call looks at, so that a search delays no turn for long.
 const MAX_SCANNED: usize = 100_000;
@@ -115,19 +115,6 @@ pub struct Blocked {
     pub message: String,
     pub since: Time,
     pub probe_at: Option<Time>,
-}
-
-/// Where a limit's value was set.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Origin {
-    Definitions,
-    /// With its calendar.
-    Shift(Option<Name>),
-    Policy(Name),
-    Limit {
-        by: Name,
-        until: Time,
-    },
 }
 
 #[derive(Debug, Clone, Default)]
@@ -334,18 +321,11 @@ impl State {
         let job = filter.job.as_ref().map(|job| self.catalog.find_job(job));
         let key = filter.key.as_ref().map(|key| self.keys.find(key));
         let wanted = |status: Status| status != Status::Blocking && filter.admits(status.state());
-        let statuses = [
-            Status::Delayed,
-            Status::Retrying,
-            Status::Waiting,
-            Status::Held,
-            Status::Running,
-            Status::Awaiting,
-            Status::Suspended,
-        ];
+        let statuses = <Status as strum::VariantArray>::VARIANTS;
         let jobs = self.catalog.job_ids().filter(|id| job.is_none_or(|job| job == Some(*id)));
-        let mut counts =
-            jobs.flat_map(|id| statuses.map(|status| wanted(status) && self.catalog[id].count(status) > 0));
+        let mut counts = jobs.flat_map(|id| {
+            statuses.iter().map(move |status| wanted(*status) && self.catalog[id].count(*status) > 0)
+        });
         if key == Some(None) || !counts.any(|some| some) {
             return Scan::default();
         }

@@ -26,11 +26,29 @@ pub struct ExitCodes {
 }
 
 impl Command {
-    /// Fills one argument or environment variable.
     pub fn program(&self) -> &str {
         self.arguments[0].prefix()
     }
 
+    /// A value that a program would take for an option is refused.
+    pub fn fill_arguments(&self, context: &Context) -> Result<Vec<String>, FillError> {
+        let mut takes_options = true;
+        let fill = |template: &Template| {
+            let text = Self::fill(template, context)?;
+            let is_number = text.parse::<serde_json::Number>().is_ok();
+            let is_given = template.prefix().is_empty() && !template.quotes(&text);
+            if takes_options && is_given && text.starts_with('-') && !is_number {
+                let problem = "would be taken for an option; in the job's `command`, put \"--\" before it, \
+                    or join it to its option, as in \"--name={{ input.name }}\"";
+                return Err(FillError::unfit(format!("the argument {:?}", format!("{text:.40}")), problem));
+            }
+            takes_options &= text != "--";
+            Ok(text)
+        };
+        self.arguments.iter().map(fill).collect()
+    }
+
+    /// Fills one argument or environment variable.
     pub fn fill(template: &Template, context: &Context) -> Result<String, FillError> {
         let text = template.fill_without(context, |each| each == '\0', "an argument or variable")?;
         if text.len() > MAX_ARGUMENT_BYTES {
@@ -41,13 +59,10 @@ impl Command {
     }
 
     pub(crate) fn check(&self, context: &Context) -> Result<(), FillError> {
-        let variables = self.env.iter().filter_map(|(_, value)| match value {
-            Text::Template(template) => Some(template),
-            Text::Secret(_) => None,
-        });
-        self.arguments
-            .iter()
-            .chain(variables)
-            .try_for_each(|template| Self::fill(template, context).map(drop))
+        self.fill_arguments(context)?;
+        self.env.iter().try_for_each(|(_, value)| match value {
+            Text::Template(template) => Self::fill(template, context).map(drop),
+            Text::Secret(_) => Ok(()),
+        })
     }
 }

@@ -8,6 +8,8 @@ use crate::{Mistake, nearest};
 pub enum EventKind {
     #[strum(serialize = "run.failed")]
     RunFailed,
+    #[strum(serialize = "run.expired")]
+    RunExpired,
     #[strum(serialize = "run.timeout")]
     RunTimeout,
     #[strum(serialize = "run.finished_late")]
@@ -50,6 +52,8 @@ pub enum EventKind {
     Failover,
     #[strum(serialize = "operator.apply")]
     Apply,
+    #[strum(serialize = "operator.backup")]
+    Backup,
     #[strum(serialize = "operator.cancel")]
     Cancel,
     #[strum(serialize = "operator.hold")]

@@ -10,6 +10,7 @@ use crate::{
     Steps, Template, Text, Time, Transfer,
 };
 
+pub const USUAL_PRIORITY: u8 = 4;
 pub const MAX_PRIORITY: u8 = 9;
 pub const MAX_KEY_BYTES: usize = 512;
 
@@ -31,7 +32,18 @@ pub struct Job {
     pub(crate) table: toml::Table,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -68,6 +80,8 @@ pub struct Terms {
     pub on_timeout: OnTimeout,
     pub stop_grace: Duration,
     pub linger: Duration,
+    /// Work that was handed over may go on until its timeout, whatever an operator does.
+    pub lingers_to_timeout: bool,
     pub lost_after: Option<Duration>,
     /// The shared gate that a deferral closes.
     pub defer: Option<Name>,
@@ -132,6 +146,10 @@ impl Job {
         let secrets =
             texts.into_iter().map(|text| if let Text::Secret(secret) = text { Some(secret) } else { None });
         secrets.chain(others).flatten().collect()
+    }
+
+    pub fn has_key_template(&self) -> bool {
+        self.key.is_some()
     }
 
     /// The job under a policy. A `linger` that the definition leaves out follows the timeout.

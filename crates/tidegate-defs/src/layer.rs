@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Breaker, Limits, Name, OnFailure, OnTimeout, Rate, ReopenAt, show_duration};
+use crate::{Breaker, Limits, Name, OnFailure, OnTimeout, Rate, ReopenAt, spell_duration};
 
 /// One gate key with its value.
 #[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
@@ -74,8 +74,8 @@ impl Setting {
             Self::OnTimeout(choice) => choice.to_string(),
             Self::Breaker(breaker) | Self::KeyBreaker(breaker) => or(breaker, "off"),
             Self::ReopenAt(at) => or(at, "off"),
-            Self::MaxWait(duration) | Self::NotifyWindow(duration) => show_duration(*duration),
-            Self::Timeout(timeout) => or(&timeout.map(show_duration), "never"),
+            Self::MaxWait(duration) | Self::NotifyWindow(duration) => spell_duration(*duration),
+            Self::Timeout(timeout) => or(&timeout.map(spell_duration), "never"),
         }
     }
 

@@ -62,7 +62,9 @@ pub use event::{EventFilter, EventKind};
 pub use files::{ReadError, SourceFile, Sources};
 pub use hosts::{Reach, is_public};
 pub use jiff::tz::TimeZone;
-pub use job::{Backoff, Job, Kind, MAX_KEY_BYTES, MAX_PRIORITY, OnTimeout, Placed, Terms, Work};
+pub use job::{
+    Backoff, Job, Kind, MAX_KEY_BYTES, MAX_PRIORITY, OnTimeout, Placed, Terms, USUAL_PRIORITY, Work,
+};
 pub use json::{Json, JsonError, MAX_DEPTH, MAX_JSON_BYTES};
 pub use layer::{Layer, Setting, Shift, Stack};
 pub use limits::{Breaker, Limits, OnFailure, ReopenAt};
@@ -83,7 +85,7 @@ pub use sql::{Param, Sql};
 pub use steps::{Step, Steps, When};
 pub use strum::VariantNames;
 pub use template::{Context, FillError, Template};
-pub use time::{Time, parse_duration, show_duration};
+pub use time::{Time, parse_duration, show_duration, spell_duration};
 pub use times::Times;
 pub use transfer::Transfer;
 pub use zone::{Moment, show_in, zone};

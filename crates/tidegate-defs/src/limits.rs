@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Name, OnTimeout, Rate, show_duration};
+use crate::{Name, OnTimeout, Rate, spell_duration};
 
 /// `None` is unlimited, and zero is closed.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -90,9 +90,9 @@ impl Breaker {
 impl fmt::Display for Breaker {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { average_time, failure_rate, samples, min_samples, reopen_after } = *self;
-        average_time.iter().try_for_each(|time| write!(out, "average_time={} ", show_duration(*time)))?;
+        average_time.iter().try_for_each(|time| write!(out, "average_time={} ", spell_duration(*time)))?;
         failure_rate.iter().try_for_each(|rate| write!(out, "failure_rate={rate} "))?;
-        let after = reopen_after.map_or_else(|| "manual".into(), show_duration);
+        let after = reopen_after.map_or_else(|| "manual".into(), spell_duration);
         write!(out, "samples={samples} min_samples={min_samples} reopen_after={after}")
     }
 }

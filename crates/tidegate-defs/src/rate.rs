@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Mistake, parse_duration, show_duration};
+use crate::{Mistake, parse_duration, spell_duration};
 
 /// A count for each period, such as "30/s" or "0.5/10m".
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl Rate {
             <= u128::from(other.millionths) * self.period.as_micros()
     }
 
-    /// `parts` of `whole` of the rate, rounded down. A rate that isn't closed stays open.
+    /// `parts` of `whole` of the rate, rounded down. Any part of a rate that isn't closed is open.
     pub fn part(self, parts: u32, whole: u32) -> Self {
         if parts >= whole {
             return self;
@@ -82,7 +82,7 @@ impl FromStr for Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let period = show_duration(self.period);
+        let period = spell_duration(self.period);
         let unit = period.strip_prefix('1').filter(|unit| unit.chars().all(char::is_alphabetic));
         write!(out, "{}/{}", self.millionths as f64 / 1e6, unit.unwrap_or(&period))
     }

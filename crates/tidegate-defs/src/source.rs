@@ -126,15 +126,36 @@ impl Source {
     pub fn hears(&self, kind: &str, subject: &str, definitions: &Definitions) -> bool {
         let feeders = |job: &str| {
             let job = Name::from(job);
-            definitions.sources.values().filter(move |source| source.job == job && source.events().is_some())
+            definitions
+                .sources
+                .values()
+                .filter(move |source| source.events().is_some() && source.leads_to(&job, definitions))
         };
         let names_an_alert = |source: &Self| source.named_jobs().any(|job| feeders(job).next().is_some());
         let is_safe = |job: &str| {
-            let is_named = job != self.job && self.named_jobs().any(|named| named == job);
+            let is_named = !self.leads_to(job, definitions) && self.named_jobs().any(|named| named == job);
             feeders(job).all(|feeder| is_named && !names_an_alert(feeder))
         };
         self.events().is_some_and(|events| events.admits(kind, subject))
             && (kind.starts_with("operator.") || subject.strip_prefix("job/").is_none_or(is_safe))
+    }
+
+    /// Whether the job is its own, or one of that job's steps at any depth.
+    fn leads_to(&self, job: &str, definitions: &Definitions) -> bool {
+        let (mut left, mut seen) = (vec![&self.job], std::collections::BTreeSet::new());
+        while let Some(next) = left.pop() {
+            if next == job {
+                return true;
+            }
+            let steps = definitions
+                .jobs
+                .get(next)
+                .and_then(|job| job.steps())
+                .into_iter()
+                .flat_map(|steps| steps.list.iter());
+            left.extend(steps.map(|step| &step.job).filter(|job| seen.insert(*job)));
+        }
+        false
     }
 
     fn named_jobs(&self) -> impl Iterator<Item = &str> {

@@ -72,6 +72,12 @@ impl Template {
         Ok(template)
     }
 
+    /// For text that is never a template.
+    pub(crate) fn seems_meant(text: &str) -> bool {
+        let squeezed = text.replace(' ', "");
+        squeezed.contains("{{input") || squeezed.contains("{{run.")
+    }
+
     pub(crate) fn empty() -> Self {
         Self { parts: Vec::new() }
     }
@@ -125,6 +131,11 @@ impl Template {
     pub(crate) fn check_before_steps(&self, context: &Context) -> Result<(), FillError> {
         let mut holes = self.holes().filter(|hole| hole.steps_read().is_empty());
         holes.try_for_each(|hole| hole.evaluate(context).map(drop))
+    }
+
+    /// Whether a hole has this text in its own expression, and so may not have it from the input.
+    pub(crate) fn quotes(&self, text: &str) -> bool {
+        self.holes().any(|hole| hole.source().split(['\'', '"']).skip(1).step_by(2).any(|each| each == text))
     }
 
     /// The text before the first hole.

@@ -141,9 +141,25 @@ pub fn show_duration(duration: Duration) -> String {
     }
 }
 
+/// Exactly, for a value that was set rather than measured.
+pub fn spell_duration(duration: Duration) -> String {
+    match show_duration(duration) {
+        shown if parse_duration(&shown) == Ok(duration) => shown,
+        _ if duration.subsec_nanos() == 0 => format!("{}s", duration.as_secs()),
+        _ => format!("{}ms", duration.as_micros() as f64 / 1000.0),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_setting_is_spelled_exactly() {
+        for text in ["1250ms", "3661s", "0.25ms", "1.5s", "1h30m"] {
+            assert_eq!(spell_duration(parse_duration(text).unwrap()), text);
+        }
+    }
 
     #[test]
     fn durations_read_as_people_type_them() {

@@ -44,7 +44,7 @@ impl Old {
 }
 
 pub(crate) fn milliseconds(count: i64) -> String {
-    tidegate_defs::show_duration(Duration::from_millis(count.unsigned_abs())).to_string()
+    tidegate_defs::spell_duration(Duration::from_millis(count.unsigned_abs())).to_string()
 }
 
 pub(crate) fn seconds(count: i64) -> String {

@@ -61,10 +61,7 @@ impl Page {
             backlogs.iter().filter_map(|each| Some(([each.job.clone()], each.longest_wait_ms? as f64 / 1e3)));
         self.gauge("longest_wait_seconds", "How long the first in line has waited.", ["job_name"], waits);
 
-        let gates: Vec<(&str, &GateView)> = (status.jobs.iter().map(|job| ("job", &job.gate)))
-            .chain(status.gates.iter().map(|gate| ("gate", gate)))
-            .chain(status.routes.iter().map(|route| ("route", &route.gate)))
-            .collect();
+        let gates: Vec<(&str, &GateView)> = status.all_gates().collect();
         let mut of_gates = |name, help, read: fn(&GateView) -> Option<f64>| {
             let values = gates
                 .iter()
@@ -74,7 +71,9 @@ impl Page {
         of_gates("gate_in_flight", "Attempts and requests in a gate.", |gate| Some(gate.in_flight.into()));
         of_gates("gate_concurrency", "The limit in force.", |gate| gate.concurrency().map(Into::into));
         of_gates("gate_paused", "Whether it is paused.", |gate| Some(gate.paused.is_some().into()));
-        of_gates("gate_blocked", "Whether its breaker is open.", |gate| Some(gate.blocked.is_some().into()));
+        of_gates("gate_blocked", "Whether a breaker or `reopen_at` has shut it.", |gate| {
+            Some(gate.blocked.is_some().into())
+        });
         of_gates("gate_blocked_keys", "Keys with an open breaker.", |gate| Some(gate.blocked_keys.into()));
 
         // Nodes can share a name, and series can't.

@@ -72,6 +72,7 @@ struct Conversation {
     peer: Peer,
     /// A request has come since `watch` last looked.
     was_used: AtomicBool,
+    has_begun: AtomicBool,
 }
 
 async fn converse(
@@ -83,11 +84,14 @@ async fn converse(
     let address = accepted.address.ip();
     let Some(Some(connection)) = closing.run_until_cancelled(accepted.greet(tls)).await else { return };
     let peer = Peer::new(address, connection.scheme());
-    let (shared, (end, ended)) =
-        (Arc::new(Conversation { router, peer, was_used: false.into() }), oneshot::channel());
+    let (shared, (end, ended)) = (
+        Arc::new(Conversation { router, peer, was_used: false.into(), has_begun: false.into() }),
+        oneshot::channel(),
+    );
     tokio::spawn(watch(shared.clone(), closing, end));
-    let service = service_fn(move |request| {
+    let service = service_fn(|request| {
         let shared = shared.clone();
+        shared.has_begun.store(true, Relaxed);
         shared.was_used.store(true, Relaxed);
         async move { Ok::<_, Infallible>(answer(request, &shared.router, &shared.peer).await) }
     });
@@ -98,12 +102,12 @@ async fn converse(
             .keep_alive_interval(SILENCE)
             .max_header_list_size(MAX_HEAD_BYTES as u32);
         let connection = builder.serve_connection(TokioIo::new(connection), service);
-        serve_until(ended, connection, |connection| connection.graceful_shutdown()).await;
+        serve_until(ended, &shared, connection, |connection| connection.graceful_shutdown()).await;
     } else {
         let mut builder = http1::Builder::new();
         builder.writev(false).header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES);
         let connection = builder.serve_connection(TokioIo::new(connection), service).with_upgrades();
-        serve_until(ended, connection, |connection| connection.graceful_shutdown()).await;
+        serve_until(ended, &shared, connection, |connection| connection.graceful_shutdown()).await;
     }
 }
 
@@ -128,6 +132,7 @@ async fn watch(shared: Arc<Conversation>, closing: CancellationToken, mut end: o
 /// After `ended`, the requests that are under way go on, and no more are taken.
 async fn serve_until<C: Future>(
     ended: oneshot::Receiver<()>,
+    shared: &Conversation,
     connection: C,
     wind_down: impl FnOnce(Pin<&mut C>),
 ) {
@@ -137,7 +142,10 @@ async fn serve_until<C: Future>(
         _ = connection.as_mut() => return,
         _ = ended => wind_down(connection.as_mut()),
     }
-    connection.await;
+    // hyper would wait for ever for the rest of a first request's head.
+    if shared.has_begun.load(Relaxed) {
+        connection.await;
+    }
 }
 
 async fn answer(mut request: Request<Incoming>, router: &Router, peer: &Peer) -> Response<Relayed> {

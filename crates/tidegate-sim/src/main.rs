@@ -1,9 +1,12 @@
-//! Runs a range of seeds, and names the first that fails.
+//! Runs a range of seeds, and names those that fail.
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use tidegate_sim::Tally;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Arguments {
@@ -21,7 +24,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let Arguments { from, count, scheduling } = Arguments::parse();
     let simulate = if scheduling { tidegate_sim::simulate_scheduling } else { tidegate_sim::simulate };
-    let mut sums = [0; 5];
+    let (mut sums, mut failed) = ([0; 5], 0);
     for seed in from..from + count {
         match simulate(seed, None) {
             Ok(Tally { runs, starts, requests, trips, faults, .. }) => sums
@@ -30,9 +33,13 @@ fn main() -> ExitCode {
                 .for_each(|(sum, more)| *sum += more),
             Err(violation) => {
                 eprintln!("seed {seed}: {violation}");
-                return ExitCode::FAILURE;
+                failed += 1;
             }
         }
+    }
+    if failed > 0 {
+        eprintln!("{failed} of {count} seeds failed");
+        return ExitCode::FAILURE;
     }
     let [runs, starts, requests, trips, faults] = sums;
     println!(

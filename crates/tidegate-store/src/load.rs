@@ -104,14 +104,22 @@ pub(crate) fn fetch(
 }
 
 fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMap<RunId, Finished>> {
-    let (mut ended, mut finished) = (standings(snapshot, runs)?, HashMap::new());
+    let (mut ended, mut finished, mut unchecked) = (standings(snapshot, runs)?, HashMap::new(), Vec::new());
     ended.retain(|_, standing| standing.end.is_some());
     snapshot.for_pairs(TICKETS, &ranges(ended.keys().map(|run| run.0)), &mut |row| {
         let (run, standing) = (row.id(0)?, &ended[&row.id(0)?]);
         let ticket = ticket(row, standing)?;
-        finished.extend(standing.end.map(|(state, _)| (run, Finished { state, ticket })));
+        unchecked
+            .extend((standing.place.is_none() && row.time(8)? == Some(Ticket::UNCHECKED)).then_some(run));
+        finished.extend(standing.end.map(|(state, _)| (run, Finished { state, ticket, input: None })));
         Ok(())
     })?;
+    unchecked.sort();
+    for (run, material) in
+        unchecked.iter().zip(materials(snapshot, &ranges(unchecked.iter().map(|run| run.0)))?)
+    {
+        finished.entry(*run).and_modify(|past| past.input = Some(material.input));
+    }
     Ok(finished)
 }
 

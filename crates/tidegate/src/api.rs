@@ -16,6 +16,7 @@ pub use connections::{ConnectionView, PoolView, SourceHealth, SourceState, Sourc
 pub use insight::{
     Backlog, Backlogs, Band, By, ConsoleLink, Diagnosis, EventPage, EventPageQuery, Finding, Report,
     ReportQuery, ReportRow, Severity, StepView, Timeline, TimelineRow, Usage, UsageReading, WorkerView,
+    Workers,
 };
 pub use operating::{Attach, EventQuery, Keys, NewLimit, Policies, PolicyView, Stop, Stopped};
 pub use problem::Problem;

@@ -99,6 +99,38 @@ impl Builder {
 
     /// Serves the connections that have `adapter = "NAME"`. `make` is called for each connect, with
     /// the secrets as they are then. A handler takes its connection with [`Attempt::connection`].
+    ///
+    /// ```
+    /// use tidegate::{Adapter, Attempt, ExposeSecret, Node};
+    /// use tokio::io::AsyncWriteExt;
+    /// use tokio::net::TcpStream;
+    ///
+    /// struct Printer(String);
+    ///
+    /// impl Adapter for Printer {
+    ///     type Connection = TcpStream;
+    ///     type Error = std::io::Error;
+    ///
+    ///     async fn connect(&self) -> std::io::Result<TcpStream> {
+    ///         TcpStream::connect(self.0.trim_start_matches("raw://")).await
+    ///     }
+    ///
+    ///     async fn check(&self, stream: &mut TcpStream) -> std::io::Result<()> {
+    ///         stream.take_error()?.map_or(Ok(()), Err)
+    ///     }
+    ///
+    ///     async fn close(&self, _: TcpStream) {}
+    /// }
+    ///
+    /// let builder = Node::builder("data")
+    ///     .adapter("printer", |endpoint| Printer(endpoint.url.expose_secret().into()))
+    ///     .handler("print", |attempt: Attempt, label: String| async move {
+    ///         let mut printer = attempt.connection::<Printer>()?;
+    ///         printer.write_all(label.as_bytes()).await?;
+    ///         printer.release();
+    ///         Ok(())
+    ///     });
+    /// ```
     pub fn adapter<A: Adapter>(
         mut self,
         name: impl Into<Name>,

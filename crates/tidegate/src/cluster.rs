@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use contact::{ASKED_TO_STOP, Contact, ENDED, monotonic};
 use roster::Observer;
-pub(crate) use roster::{Presence, Roster, Seen};
+pub(crate) use roster::{Presence, Roster, Seen, total_traffic};
 use tidegate_core::NodeId;
 use tidegate_store::StoreError;
 use tidegate_store::postgres::Pulse;

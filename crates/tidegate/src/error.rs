@@ -7,6 +7,7 @@ use tidegate_core::Refusal;
 use tidegate_defs::Diagnostics;
 use tidegate_store::StoreError;
 
+/// Why a call has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The request was understood, and changed nothing.

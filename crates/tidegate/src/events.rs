@@ -7,7 +7,8 @@ pub(crate) fn log(Event { id, kind, subject, run, key, user, cause, message, .. 
     let cause = cause.map(tracing::field::display);
     // Messages quote what jobs wrote, which must not forge a line of the log.
     let message = message.replace(char::is_control, " ");
-    let is_good_news = kind.ends_with(".reopened") || ["rate.below", "limit.ended"].contains(&kind.as_str());
+    let is_good_news = kind.ends_with(".reopened")
+        || ["rate.below", "limit.ended", "connection.up", "source.recovered"].contains(&kind.as_str());
     if user.is_some() || is_good_news {
         tracing::info!(target: "tidegate::event", event = %kind, %subject, user, key, cause, id, "{message}");
     } else {

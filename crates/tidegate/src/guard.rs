@@ -35,6 +35,15 @@ pub use tidegate_core::Refused;
 use tidegate_core::{Entry, Pass, WaiterId};
 
 /// The way into one route. Clones are cheap.
+///
+/// ```
+/// use axum::routing::get;
+///
+/// # #[tokio::main] async fn main() -> Result<(), tidegate::Error> {
+/// let guard = tidegate::guard::Guard::new("search", "concurrency = 20\nbreaker = { failure_rate = 0.5 }")?;
+/// let app: axum::Router = axum::Router::new().route("/search", get(async || "found")).layer(guard);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Guard(Arc<Post>);
 

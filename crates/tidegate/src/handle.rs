@@ -45,6 +45,7 @@ pub const MAX_BATCH: usize = 10_000;
 /// Each query has a thread and a connection.
 const QUERIES_AT_ONCE: usize = 4;
 
+/// Submits, reads and operates on one node's domain. A [`Node`](crate::Node) derefs to one, and clones are cheap.
 #[derive(Clone)]
 pub struct Handle {
     shared: Arc<Shared>,
@@ -89,7 +90,12 @@ impl Handle {
     /// Shows a warning with this node in `status`, as well as in the log.
     pub fn warn(&self, warning: String) {
         tracing::warn!(target: "tidegate::node", "{warning}");
-        self.shared.published.change_presence(|presence| presence.warning = Some(warning));
+        self.shared.published.change_presence(|presence| presence.warnings.push(warning));
+    }
+
+    /// Once its cause has gone.
+    pub fn withdraw_warning(&self, warning: &str) {
+        self.shared.published.change_presence(|presence| presence.warnings.retain(|each| each != warning));
     }
 
     /// Why the node should get no new traffic, if it shouldn't.
@@ -157,11 +163,11 @@ impl Handle {
         query: impl FnOnce(&Reader) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
         let (shared, permit) = (self.shared.clone(), self.shared.queries.clone().acquire_owned().await);
-        let answer = tokio::task::spawn_blocking(move || {
+        let answer = crate::try_blocking(move || {
             let _permit = permit;
-            query(&shared.reader)
+            Ok(query(&shared.reader)?)
         });
-        Ok(answer.await.map_err(|_| Error::Stopped)??)
+        answer.await
     }
 }
 

@@ -77,6 +77,18 @@ enum Happening {
 
 /// Call this first in `main` of a program that runs `command` or `shell` jobs. It returns at once,
 /// unless the process was started as a keeper.
+///
+/// ```no_run
+/// fn main() -> Result<(), Box<dyn std::error::Error>> {
+///     tidegate::keeper::enter();
+///     tokio::runtime::Runtime::new()?.block_on(async {
+///         let node = tidegate::Node::builder("data").run_commands(4).start().await?;
+///         tokio::signal::ctrl_c().await?;
+///         node.shutdown().await;
+///         Ok(())
+///     })
+/// }
+/// ```
 pub fn enter() {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
         std::process::exit(keep().map_or(1, |()| 0));

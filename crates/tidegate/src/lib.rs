@@ -62,21 +62,29 @@ pub use handle::{EventReader, Handle, LogReader, MAX_BATCH, Routing, token_hash}
 pub use measures::{Counters, Histogram};
 pub use node::Node;
 pub use secrecy::ExposeSecret;
-pub use tidegate_connect::Endpoint;
+pub use tidegate_connect::{Endpoint, with_causes};
 pub use tidegate_core::{
-    Action, Blocked, Cause, Counts, Credential, Event, Outcome, Reason, ReasonCode, Refusal, Role, RunId,
-    RunState, Submission, Trace, Versioned,
+    Action, Blocked, Cause, Counts, Credential, Event, Outcome, Pause, Reason, ReasonCode, Refusal, Role,
+    RunId, RunState, Submission, Trace, Versioned,
 };
 pub use tidegate_defs as defs;
 pub use tidegate_defs::{Json, Name, Sources, Target, Time};
 pub use tidegate_pool::Adapter;
-pub use tidegate_store::StoreError;
+pub use tidegate_store::{StoreError, Sum};
 pub use traces::Collector;
 
+/// For a caller that may outlast the runtime.
+async fn try_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let ended = tokio::task::spawn_blocking(work).await;
+    ended.map_err(|error| {
+        error.try_into_panic().map_or(Error::Stopped, |panic| std::panic::resume_unwind(panic))
+    })?
+}
+
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    try_blocking(|| Ok(work())).await.expect("the runtime outlasts its own tasks")
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, Error> {

@@ -114,6 +114,11 @@ impl Readings {
         }
     }
 
+    /// Those of gates that are no longer defined.
+    pub(crate) fn forget_others(&mut self, definitions: &Definitions) {
+        self.0.retain(|target, _| target.as_ref().is_none_or(|target| definitions.has(target)));
+    }
+
     pub(crate) fn of(&self, target: &Option<Target>) -> impl Iterator<Item = (Time, Reading)> {
         self.0.get(target).into_iter().flatten().copied()
     }

@@ -37,6 +37,7 @@ impl Node {
         Self { handle, stopped, readers }
     }
 
+    /// One to clone and share. It doesn't keep the node running.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }

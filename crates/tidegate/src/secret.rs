@@ -1,5 +1,6 @@
 //! Reading secrets at the moment they are needed, and keeping them out of what is stored.
 
+use std::ops::Range;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -78,20 +79,31 @@ impl Secrets {
 
     /// Masks the next piece of one stream. An empty piece ends the stream.
     pub(crate) fn mask(&mut self, piece: &[u8]) -> Vec<u8> {
-        let mut text = [&std::mem::take(&mut self.held), piece].concat();
+        let text = [&std::mem::take(&mut self.held), piece].concat();
         let secrets = || self.used.iter().map(|secret| secret.expose_secret().as_bytes());
-        for secret in secrets() {
-            let (mut masked, mut rest) = (Vec::with_capacity(text.len()), 0);
-            for found in memmem::find_iter(&text, secret) {
-                masked.extend([&text[rest..found], MASK].concat());
-                rest = found + secret.len();
-            }
-            text = [&masked, &text[rest..]].concat();
-        }
+        // All are found before any is replaced, since one may be a part of another.
+        let mut found: Vec<Range<usize>> = secrets()
+            .flat_map(|secret| memmem::find_iter(&text, secret).map(|at| at..at + secret.len()))
+            .collect();
+        found.sort_by_key(|place| place.start);
+        found.dedup_by(|next, place| {
+            (next.start < place.end).then(|| place.end = place.end.max(next.end)).is_some()
+        });
         let begun = secrets()
             .filter_map(|secret| (1..secret.len()).rev().find(|length| text.ends_with(&secret[..*length])));
-        self.held = text.split_off(text.len() - begun.max().filter(|_| !piece.is_empty()).unwrap_or(0));
-        text
+        let mut end = text.len() - begun.max().filter(|_| !piece.is_empty()).unwrap_or(0);
+        let (mut masked, mut rest) = (Vec::with_capacity(text.len()), 0);
+        for place in found {
+            if place.end > end {
+                end = end.min(place.start);
+                break;
+            }
+            masked.extend([&text[rest..place.start], MASK].concat());
+            rest = place.end;
+        }
+        masked.extend(&text[rest..end]);
+        self.held = text[end..].into();
+        masked
     }
 }
 
@@ -110,13 +122,13 @@ mod tests {
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {
-        let text = b"a hunter22 b hunt hunter22hunter";
+        let text = b"a hunter22 b hunter22-admin hunt hunter22hunter";
         for size in 1..text.len() {
             let mut secrets = Secrets::default();
-            secrets.note("hunter22");
+            ["hunter22", "hunter22-admin"].iter().for_each(|secret| secrets.note(secret));
             let masked: Vec<u8> =
                 text.chunks(size).chain([&[][..]]).flat_map(|piece| secrets.mask(piece)).collect();
-            assert_eq!(masked, b"a [secret] b hunt [secret]hunter");
+            assert_eq!(masked, b"a [secret] b [secret] hunt [secret]hunter");
         }
     }
 }

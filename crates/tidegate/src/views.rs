@@ -32,17 +32,7 @@ fn step_views(steps: &Steps) -> Vec<StepView> {
 
 impl<'a> Views<'a> {
     pub(crate) fn new(state: &'a State, nodes: Vec<Presence>) -> Self {
-        let each_node = nodes.iter().flat_map(|node| node.traffic.iter().cloned());
-        let mut traffic = HashMap::<Target, Traffic>::new();
-        for (target, Traffic { in_flight, queued, timing }) in each_node {
-            let sum = traffic.entry(target).or_default();
-            *sum = Traffic {
-                in_flight: sum.in_flight + in_flight,
-                queued: sum.queued + queued,
-                timing: sum.timing.and(timing),
-            };
-        }
-        Self { state, traffic, nodes }
+        Self { state, traffic: crate::cluster::total_traffic(&nodes), nodes }
     }
 
     fn undefined(&self, target: Target) -> Refusal {

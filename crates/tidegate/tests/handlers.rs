@@ -121,7 +121,10 @@ async fn a_program_runs_only_what_it_asks_for() {
     }
     let node = builder(&data, keys).start().await.unwrap();
     let id = node.submit(Submission::new("command", &()).unwrap()).await.unwrap();
-    assert_eq!(node.why(id).await.unwrap().reasons[0].message, "no worker or node is asking for job command");
+    assert_eq!(
+        node.why(id).await.unwrap().reasons[0].message,
+        "no node that is up runs job command; one started with --no-work runs none"
+    );
 }
 
 #[tokio::test]

@@ -56,6 +56,8 @@ async fn a_stop_asks_handlers_and_force_drops_them() {
     let stop = async |force, wait| {
         node.stop(Target::job("a"), Stop { force, wait: Some(Span(wait)) }).await.unwrap().attempts
     };
+    let two_end = async { while stop(false, Duration::from_millis(100)).await > 1 {} };
+    tokio::time::timeout(PATIENCE, two_end).await.unwrap();
     assert_eq!([stop(false, Duration::from_secs(1)).await, stop(true, PATIENCE).await], [1, 0]);
     node.resume(Target::job("a")).await.unwrap();
     for run in runs {
@@ -118,7 +120,7 @@ async fn restarts(test: &str, keys: &str, is_forced: bool) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_timeout_restarts_the_node() {
-    restarts("a_timeout_restarts_the_node", "timeout = '200ms'\non_timeout = 'restart'", false).await;
+    restarts("a_timeout_restarts_the_node", "timeout = '3s'\non_timeout = 'restart'", false).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -72,15 +72,16 @@ impl Runs {
             state: self.state,
             ..Selection::default()
         };
-        let mut changed = 0;
+        let (mut changed, mut skipped) = (0, Vec::new());
         loop {
             selection.limit = self.limit.map(|limit| MAX_BATCH.min(limit - changed));
             let page: Changed = client.post(&["actions", action.into()], &selection).await?;
             changed += page.changed as usize;
+            skipped.extend(page.skipped);
             bar.inc(page.changed);
             selection.cursor = page.next;
             if page.next.is_none() || self.limit == Some(changed) {
-                return Ok(Changed { changed: changed as u64, ..Changed::default() });
+                return Ok(Changed { changed: changed as u64, skipped, next: None });
             }
         }
     }
@@ -88,8 +89,8 @@ impl Runs {
     /// For the progress bar. Counts are not kept by key.
     async fn expected(&self, action: Action, client: &Client) -> Option<u64> {
         let job = self.job.as_ref().filter(|_| self.key.is_none())?;
-        let mut counts = client.get::<JobView>(&["jobs", job]).await.ok()?.counts;
-        let states = self.state.as_ref().map_or(action.usual_states(), std::slice::from_ref);
+        let JobView { mut counts, steps, .. } = client.get(&["jobs", job]).await.ok()?;
+        let states = self.state.as_ref().map_or(action.usual_states(!steps.is_empty()), std::slice::from_ref);
         let matching: u64 = states.iter().map(|state| *counts.of(*state)).sum();
         Some(self.limit.map_or(matching, |limit| matching.min(limit as u64)))
     }

@@ -7,7 +7,6 @@ mod routes;
 mod traces;
 
 use std::io::IsTerminal;
-
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,7 +49,7 @@ pub struct Serve {
     /// The set of nodes to join, in a PostgreSQL database
     #[arg(long, env = "TIDEGATE_DOMAIN", default_value = "default", value_name = "NAME")]
     domain: String,
-    /// Where remote systems reach the API, for callbacks [default: the address it listens on]
+    /// Where remote systems reach the API, for callbacks [default: the address it listens on, or the host's name]
     #[arg(long, env = "TIDEGATE_PUBLIC_URL", value_name = "URL", value_parser = read_url)]
     public_url: Option<String>,
     /// Assignments can name the node by it; can be repeated
@@ -109,7 +108,7 @@ impl Serve {
         };
         // A certificate is seldom for the loopback address, so commands on this machine have a port of their own.
         let beside = if tls.is_some() { Some(Port::bind("127.0.0.1:0", None, "").await?) } else { None };
-        let node = builder.public_url(self.public_url.as_ref().unwrap_or(&port.url)).start().await?;
+        let node = builder.public_url(self.public_url.as_ref().unwrap_or(&port.public_url)).start().await?;
 
         let token = given_token.map_or_else(|| data.token_or_new(), Ok)?;
         // A node that picks a free port for the API is one of several on its machine.

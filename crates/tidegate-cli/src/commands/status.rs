@@ -196,8 +196,7 @@ fn show(status: &Status) -> Result<()> {
         say("")?;
         table(["CALENDAR", "STATE"], calendars.iter().map(calendar_row))?;
     }
-    let all = jobs.iter().map(|job| ("job", &job.gate)).chain(gates.iter().map(|gate| ("gate", gate)));
-    for (kind, gate) in all.chain(routes.iter().map(|route| ("route", &route.gate))) {
+    for (kind, gate) in status.all_gates() {
         gate.blocked.iter().try_for_each(|blocked| {
             say(format_args!("\n{kind}/{} is blocked: {}", gate.name, blocked.message))
         })?;
@@ -215,7 +214,14 @@ fn average(gate: &GateView) -> String {
 pub(super) fn show_limits(view: &serde_json::Value) -> Result<()> {
     let gate: GateView = serde_json::from_value(view.get("gate").unwrap_or(view).clone())?;
     let rows = gate.limits.iter().map(|limit| [limit.key.clone(), limit.value.clone(), origin(limit)]);
-    if gate.limits.is_empty() { say("No limits.") } else { table(["KEY", "VALUE", "ORIGIN"], rows) }
+    if gate.limits.is_empty() {
+        say("No limits of its own.")
+    } else {
+        table(["KEY", "VALUE", "ORIGIN"], rows)
+    }?;
+    let shared = view["gates"].as_array().into_iter().flatten().filter_map(serde_json::Value::as_str);
+    shared.for_each(|gate| crate::output::note(format_args!("It also passes gate/{gate}.")));
+    Ok(())
 }
 
 fn origin(limit: &Limit) -> String {

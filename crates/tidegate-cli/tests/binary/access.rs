@@ -135,6 +135,28 @@ fn a_revoked_worker_is_given_nothing_more() {
 }
 
 #[test]
+fn a_revoked_token_follows_a_log_no_further() {
+    let server = Server::start("[job.a]\nshell = 'until [ -e go ]; do sleep 0.02; done; echo private'");
+    let created = server.post("/v1/tokens", json!({"user": "v", "role": "viewer"}));
+    let run = server.submit("a", json!({}));
+    let log = server.raw(created["token"].as_str().unwrap(), "GET", "/v1/runs/1/logs?follow=true", "");
+    server.cli(&["token", "revoke", created["id"].as_str().unwrap()]);
+    server.write("go", "");
+    assert_eq!((&server.finished(run)["output"], &*log.text().unwrap()), (&json!("private"), ""));
+}
+
+#[test]
+fn the_api_has_what_the_console_shows() {
+    let server = Server::start("[job.a]\nworker = true\nschedule = { cron = '0 0 1 * *' }");
+    server.work(json!({"jobs": ["a"]}));
+    assert_eq!(server.get("/v1/workers")["workers"][0]["name"], "w");
+    assert_eq!(server.get("/v1/timeline?span=40d")["rows"][0]["subject"], "job/a");
+    assert_eq!(server.get("/v1/event-history?type=operator.*")["events"][0]["type"], "operator.apply");
+    assert!(server.get("/v1/usage?of=job/a")["readings"].is_array());
+    assert_eq!(server.call("GET", "/v1/usage?of=job/b", &json!(null)).0, 404);
+}
+
+#[test]
 fn the_environment_can_set_the_token_and_the_server() {
     let mut server = Server::new(JOBS);
     server.env.push(("TIDEGATE_ADMIN_TOKEN", "chosen by the operator".replace(' ', "-")));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Counted, ROOT, Server, Traffic, free_port, has, until};
+use crate::support::{Counted, ROOT, Server, Traffic, has, until};
 
 fn batch(server: &Server, job: &str, inputs: impl Iterator<Item = Value>) {
     server.post(
@@ -141,7 +141,8 @@ fn a_job_with_one_attempt_never_runs_twice_for_a_breaker() {
 
 #[test]
 fn sqlite_the_example_trips_and_recovers() {
-    let (folder, port) = (format!("{ROOT}/examples/protect-backend"), free_port().to_string());
+    let (folder, port) =
+        (format!("{ROOT}/examples/protect-backend"), tidegate_lab::lasting_port().to_string());
     let server = Server::start(
         &std::fs::read_to_string(format!("{folder}/tidegate.toml")).unwrap().replace("7430", &port),
     );

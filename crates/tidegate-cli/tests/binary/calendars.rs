@@ -18,7 +18,7 @@ const ICS: &str = "BEGIN:VCALENDAR\nBEGIN:VEVENT\nUID:a\nSUMMARY:private\nDTSTAR
 fn a_blackout_holds_runs_and_refuses_requests_until_it_ends_and_is_then_reported_as_run_out() {
     let counted = Counted::start();
     let server = Server::start("");
-    let end = soon(3000);
+    let end = soon(6000);
     let definitions = format!(
         "[calendar.works]\ndates = '2020-01-01..{end}'\n[gate.g]\nblackout = 'works'\n[job.a]\nshell = 'true'\ngates = 'g'\n\
          [route.r]\npath = '/'\nupstream = 'URL'\ngates = 'g'"
@@ -113,7 +113,7 @@ fn schedules_are_made_and_removed_through_the_api_and_outlive_an_apply() {
 fn a_deadline_is_missed_even_by_a_tick_that_never_started() {
     let server = Server::start("[job.a]\nworker = true");
     server.cli(&["pause", "job/a"]);
-    let schedule = json!({"at": soon(1500).to_string(), "deadline": "200ms"});
+    let schedule = json!({"at": soon(4000).to_string(), "deadline": "200ms"});
     assert_eq!(server.call("PUT", "/v1/jobs/a/schedules/s", &schedule).0, 200);
     has(
         &server.await_events("schedule.overdue", 1)[0]["message"],

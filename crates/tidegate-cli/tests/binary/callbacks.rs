@@ -76,7 +76,7 @@ fn a_callback_may_come_before_the_hand_over_is_recorded() {
 #[test]
 fn a_callback_that_never_comes_times_out_and_a_late_success_still_counts() {
     let server =
-        Server::start(&format!("{HAND_OVER}timeout = '1s'\nattempts = 3\nbackoff = '1h'\nconcurrency = 1"));
+        Server::start(&format!("{HAND_OVER}timeout = '4s'\nattempts = 3\nbackoff = '1h'\nconcurrency = 1"));
     let run = server.submit("a", json!({}));
     has(&server.await_state(run, "scheduled")["error"], "no callback had come");
     assert_eq!(
@@ -92,7 +92,7 @@ fn a_callback_that_never_comes_times_out_and_a_late_success_still_counts() {
 
 #[test]
 fn a_retry_hands_over_again_and_a_cancel_lingers() {
-    let server = Server::start(&format!("{HAND_OVER}attempts = 3\nbackoff = '0s'"));
+    let server = Server::start(&format!("{HAND_OVER}attempts = 3\nbackoff = '0s'\nconcurrency = 1"));
     let run = server.submit("a", json!({}));
     let first = url_of(&server, 1);
     call_back(&server, &first, json!({"state": "retry", "error": "busy"}));
@@ -101,7 +101,14 @@ fn a_retry_hands_over_again_and_a_cancel_lingers() {
     assert_eq!(call_back(&server, &first, json!({"state": "retry"})).1["accepted"], false);
     server.cli(&["cancel", "1"]);
     assert_eq!(outcomes(&server.finished(run)), ["failed", "cancelled"]);
-    assert_eq!(server.get("/v1/jobs/a")["gate"]["lingering"], 1);
+    has(server.why(server.submit("a", json!({}))), "the first lets go in 23h59m");
+    server.cli(&["release", "1"]);
+    server.await_state(2, "awaiting");
+    server.cli(&["stop", "job/a", "--force"]);
+    server.cli(&["resume", "job/a"]);
+    has(server.why(2), "the first lets go in 23h59m");
+    server.cli(&["release", "2"]);
+    server.await_state(2, "awaiting");
 }
 
 #[test]
@@ -122,7 +129,7 @@ fn calls_and_workers_are_given_the_url() {
     let backend = Backend::start(|_| Reply::Status(202));
     let definitions = format!(
         "[job.call]\nasync = true\nhttp = {{ url = '{}', body = {{ notify = '{{{{ run.callback_url }}}}' }} }}\n\
-         [job.w]\nasync = true\nworker = true\nlost_after = '1s'\n[job.plain]\nworker = true",
+         [job.w]\nasync = true\nworker = true\nlost_after = '3s'\n[job.plain]\nworker = true",
         backend.url
     );
     let server = Server::start_with(&definitions, &["--public-url", "https://jobs.example.com/tidegate/"]);
@@ -143,7 +150,7 @@ fn calls_and_workers_are_given_the_url() {
         call_back(&server, &format!("/v1/callbacks/{}", taken[1]["token"].as_str().unwrap()), json!({})).0,
         404
     );
-    std::thread::sleep(std::time::Duration::from_millis(1500));
+    std::thread::sleep(std::time::Duration::from_millis(3500));
     call_back(&server, taken[0]["callback_url"].as_str().unwrap(), json!({"state": "succeeded"}));
     assert_eq!(outcomes(&server.run(runs[1])), ["succeeded"]);
 }

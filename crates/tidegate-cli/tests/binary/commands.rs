@@ -211,6 +211,29 @@ fn a_flood_of_output_keeps_its_end() {
             && log.len() < 2_200_000
     );
     assert!(output.ends_with("the end") && output.len() <= 64 << 10);
+    assert!(output.starts_with("[only a part is kept] "));
+}
+
+#[test]
+fn a_command_that_was_stopped_lingers_if_its_job_says_so() {
+    let server = Server::start(
+        "[job.a]\ncommand = ['sleep', '300']\ntimeout = '200ms'\nlinger = '1h'\nconcurrency = 1",
+    );
+    server.finished(server.submit("a", json!({})));
+    has(server.why(server.submit("a", json!({}))), "1 by work that may still be running");
+}
+
+#[test]
+fn an_input_never_becomes_an_option() {
+    let server = Server::start(
+        r#"[job.bare]
+        command = ["echo", "{{ input.x }}", "{{ '-v' if input.x else '' }}", "--x={{ input.x }}"]
+        [job.after]
+        command = ["echo", "--", "{{ input.x }}"]"#,
+    );
+    has(server.cli_error(&["submit", "bare", r#"{"x": "-e"}"#]), r#""-e" would be taken for an option"#);
+    assert_eq!(server.cli(&["submit", "bare", r#"{"x": -5}"#, "--wait"]), "-5 -v --x=-5");
+    assert_eq!(server.cli(&["submit", "after", r#"{"x": "-e"}"#, "--wait"]), "-- -e");
 }
 
 #[test]

@@ -57,6 +57,7 @@ fn an_operator_frees_a_blocked_run_edits_a_policy_and_replays_failures() {
     browser.open(&format!("{}/console/jobs/sync", server.url));
     browser.fill("submit", "text", "{\"order\": 7}");
     browser.click("Submit");
+    browser.sees("What it is waiting for");
     browser.sees("paused");
     server.cli(&["resume", "job/sync"]);
     browser.sees("succeeded");

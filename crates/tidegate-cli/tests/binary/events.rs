@@ -107,3 +107,35 @@ fn old_events_are_deleted_once_every_source_has_had_them() {
     until("retention", || (server.rows("events", "true") == 0).then_some(()));
     assert_eq!(server.count("alert", "waiting"), 1);
 }
+
+#[test]
+fn an_alert_with_steps_does_not_feed_on_them() {
+    let server = Server::start(
+        "[job.work]\nshell = 'exit 1'\n[job.mail]\nshell = 'exit 1'\n[job.alert]\nsteps = { job = 'mail' }\n\
+        [job.idle]\nworker = true\n[source.alerts]\nevents = ['run.failed', 'operator.pause']\njob = 'alert'",
+    );
+    server.submit("work", json!({}));
+    server.await_events("run.failed", 3);
+    // Events are taken in order, so this one's run comes after any that those made.
+    server.cli(&["pause", "job/idle"]);
+    server.await_events("run.failed", 5);
+    assert_eq!(server.get("/v1/runs?job=alert")["runs"].as_array().unwrap().len(), 2);
+    assert_eq!(server.run(4)["input"]["type"], "operator.pause");
+}
+
+#[test]
+fn an_expiry_between_attempts_a_refused_flood_and_a_backup_are_events() {
+    let server = Server::start(
+        "[job.a]\nshell = 'exit 1'\nattempts = 2\nbackoff = '1h'\nexpires = '4s'\n\
+        [job.full]\nworker = true\nmax_waiting = 1\nnotify_rate = '10/m'\nnotify_window = '1m'",
+    );
+    server.submit("a", json!({}));
+    let flood = json!({"runs": vec![json!({"job": "full"}); 50]});
+    assert_eq!(server.call("POST", "/v1/runs/batch", &flood).0, 429);
+    server.cli(&["backup", "copy.db"]);
+    for (kind, subject) in
+        [("rate.above", "job/full"), ("operator.backup", "store"), ("run.expired", "job/a")]
+    {
+        assert_eq!(server.await_events(kind, 1)[0]["subject"], subject);
+    }
+}

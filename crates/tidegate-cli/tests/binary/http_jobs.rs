@@ -151,8 +151,9 @@ fn a_call_that_may_still_be_running_lingers() {
         Reply::HangUp
     });
     let job = |name: &str, linger: &str| {
+        let timeout = if name == "reset" { "1m" } else { "1s" };
         format!(
-            "[job.{name}]\nhttp = {{ url = 'URL/{name}' }}\nattempts = 1\nconcurrency = 1\ntimeout = '1s'\nlinger = '{linger}'\n"
+            "[job.{name}]\nhttp = {{ url = 'URL/{name}' }}\nattempts = 1\nconcurrency = 1\ntimeout = '{timeout}'\nlinger = '{linger}'\n"
         )
     };
     let server = serve(&backend, &(job("hang", "1h") + &job("reset", "1h") + &job("brief", "50ms")));

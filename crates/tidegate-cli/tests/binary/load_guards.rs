@@ -9,6 +9,7 @@ use crate::support::{Counted, Server, Traffic, Wire, has, until};
 fn guarded(keys: &str) -> (Counted, Server) {
     let counted = Counted::start();
     let server = Server::start(&counted.fill(&format!("[route.a]\npath = '/'\nupstream = 'URL'\n{keys}")));
+    server.await_shares();
     (counted, server)
 }
 
@@ -94,6 +95,7 @@ fn a_manual_block_lasts_through_a_restart_and_comes_back_if_still_overloaded() {
     server.await_events("gate.blocked", 2);
     counted.release(1);
     server.crash_and_restart();
+    server.await_shares();
     has(server.fetch("/x").body, "it stays so until it is resumed");
     server.cli(&["resume", "route/a"]);
     assert_eq!(server.fetch("/x").status, 200);
@@ -125,7 +127,7 @@ fn a_slow_route_is_blocked_until_an_operator_resumes_it_which_clears_its_times()
 
 #[test]
 fn a_4xx_opens_no_breaker_and_a_probe_closes_one() {
-    let (counted, server) = guarded("breaker = { failure_rate = 1, samples = 3, reopen_after = '500ms' }");
+    let (counted, server) = guarded("breaker = { failure_rate = 1, samples = 3, reopen_after = '2s' }");
     assert_eq!([(); 5].map(|()| server.fetch("/status/404").status), [404; 5]);
     assert_eq!([(); 3].map(|()| server.fetch("/status/500").status), [500; 3]);
     server.await_events("gate.blocked", 1);
@@ -189,4 +191,14 @@ fn sqlite_routes_keep_serving_while_the_store_fails() {
     server.await_log("the store is working again");
     traffic.await_more(200, 50);
     assert_eq!((traffic.finish(), counted.most()), (vec![200], 5));
+}
+
+#[test]
+fn a_timeout_that_only_notifies_ends_no_request() {
+    let (_counted, server) = guarded("gates = 'erp'\n[gate.erp]");
+    server.cli(&["policy", "set", "watch", "timeout=50ms", "on_timeout=notify"]);
+    server.cli(&["policy", "attach", "watch", "gate/erp"]);
+    assert_eq!(server.fetch("/sleep/300").status, 200);
+    server.cli(&["policy", "set", "watch", "on_timeout=stop"]);
+    assert_eq!(server.fetch("/hold").status, 504);
 }

@@ -64,7 +64,7 @@ fn a_limit_only_tightens_and_ends_by_itself() {
     let server = Server::start(JOBS);
     has(server.cli_error(&["limit", "gate/erp", "concurrency=11"]), "would loosen gate erp, which has 10");
     has(server.cli_error(&["limit", "gate/erp", "ordered=true"]), "use a policy");
-    has(server.cli(&["limit", "gate/erp", "concurrency=0", "--for", "2s"]), "limit by admin, ends in");
+    has(server.cli(&["limit", "gate/erp", "concurrency=0", "--for", "4s"]), "limit by admin, ends in");
     server.cli(&["limit", "gate/erp", "rate=5/s", "--for", "2h"]);
     let run = server.submit("a", json!({}));
     assert_eq!(server.work(json!({"jobs": ["a"], "wait": 60}))["attempts"][0]["run"], run);

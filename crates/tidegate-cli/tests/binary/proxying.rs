@@ -7,7 +7,7 @@ use std::thread;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Backend, Counted, Process, Reply, Server, Wire, free_port, has, until};
+use crate::support::{Backend, Counted, Process, Reply, Server, Wire, has, until};
 
 /// An upstream that the test speaks for.
 pub fn by_hand(keys: &str) -> (Server, impl Fn() -> Wire + use<>) {
@@ -16,6 +16,7 @@ pub fn by_hand(keys: &str) -> (Server, impl Fn() -> Wire + use<>) {
         "[route.a]\npath = '/'\nupstream = 'http://{}'\n{keys}",
         listener.local_addr().unwrap()
     ));
+    server.await_shares();
     (server, move || Wire::over(listener.accept().unwrap().0))
 }
 
@@ -163,7 +164,7 @@ fn nginx(server: &Server, servers: &str, port: u16) -> Process {
 
 #[test]
 fn http2_and_tls_work_on_both_sides() {
-    let [one, two, plain] = [(); 3].map(|()| free_port());
+    let [one, two, plain] = [(); 3].map(|()| tidegate_lab::lasting_port());
     let mut server = Server::new(&format!(
         "[route.one]\npath = '/one'\nupstream = 'https://localhost:{one}'\n[route.two]\npath = '/two'\nupstream = 'https://localhost:{two}'\n\
          [route.plain]\npath = '/plain'\nupstream = 'http://127.0.0.1:{plain}'\nhttp2 = true\n\

@@ -99,3 +99,14 @@ fn next_prints_times_in_the_zone() {
     ];
     assert_eq!(Server::new("").cli(&arguments), "2030-03-31T03:00:00+02:00\n2030-04-01T02:30:00+02:00");
 }
+
+#[test]
+fn ticks_are_missed_while_every_node_is_paused() {
+    let definitions = "[job.a]\nshell = 'true'\nschedule = { every = '200ms', overlap = 'allow' }";
+    let server = Server::start_with(definitions, &["--node", "n", "--paused"]);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(server.count("a", "waiting"), 0);
+    server.cli(&["resume", "node/n"]);
+    server.await_events("schedule.skipped", 1);
+    assert_eq!(server.finished(1)["state"], "succeeded");
+}

@@ -64,3 +64,14 @@ fn a_second_signal_stops_attempts_and_uses_none() {
 fn the_drain_timeout_does_the_same() {
     interrupted_runs_are_settled(&["--drain-timeout", "100ms"], |server| server.signal(Signal::SIGTERM));
 }
+
+#[test]
+fn a_client_that_never_finishes_its_first_head_holds_nothing_up() {
+    let route = "[route.a]\npath = '/a'\nupstream = 'http://upstream.invalid'";
+    let mut server = Server::start_with(route, &["--drain-timeout", "1h"]);
+    let mut clients = [server.wire(), server.wire()];
+    clients.iter_mut().zip(["GET / HT", "PRI * HT"]).for_each(|(client, start)| _ = client.send(start));
+    assert_eq!(server.fetch("/").status, 404);
+    server.signal(Signal::SIGTERM);
+    assert!(server.exit_status().success());
+}

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::proxying::by_hand;
-use crate::support::{Server, Wire, free_port, has};
+use crate::support::{Server, Wire, has};
 
 const ONE: &str = "concurrency = 1\nmax_wait = '0s'\n";
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\nx\r\n";
@@ -68,8 +68,8 @@ fn a_client_that_leaves_the_queue_is_never_sent_on() {
 #[test]
 fn a_half_sent_body_frees_its_slot_and_says_nothing_of_the_backend() {
     let breaker =
-        "breaker = { failure_rate = 0.1, average_time = '300ms', samples = 1, reopen_after = 'manual' }";
-    let (server, accept) = by_hand(&format!("{ONE}idle_timeout = '1s'\n{breaker}"));
+        "breaker = { failure_rate = 0.1, average_time = '1s', samples = 1, reopen_after = 'manual' }";
+    let (server, accept) = by_hand(&format!("{ONE}idle_timeout = '3s'\n{breaker}"));
     for leaves in [true, false] {
         let mut client = server.wire();
         client.send("POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 10\r\n\r\nhalf");
@@ -103,8 +103,9 @@ fn an_upstream_that_breaks_off_frees_the_slot_and_the_client_sees_it() {
 
     let server = Server::start(&format!(
         "[route.a]\npath = '/'\nupstream = 'http://127.0.0.1:{}'\n{ONE}",
-        free_port()
+        tidegate_lab::lasting_port()
     ));
+    server.await_shares();
     assert_eq!([(); 3].map(|()| server.fetch("/").status), [502; 3]);
 }
 
@@ -123,7 +124,7 @@ fn bodies_that_break_off_or_stall_open_the_breaker() {
 
 #[test]
 fn each_timeout_frees_the_slot_and_a_lively_stream_outlasts_them() {
-    let (server, accept) = by_hand(&format!("{ONE}header_timeout = '1s'\nidle_timeout = '1s'"));
+    let (server, accept) = by_hand(&format!("{ONE}header_timeout = '2s'\nidle_timeout = '2s'"));
     let (mut client, mut upstream) = asked(&server, &accept);
     let answer = client.answer();
     assert_eq!((answer.status, &*upstream.rest()), (504, ""));
@@ -132,7 +133,7 @@ fn each_timeout_frees_the_slot_and_a_lively_stream_outlasts_them() {
     let (mut client, mut upstream) = asked(&server, &accept);
     upstream.send(CHUNKED);
     client.head();
-    for _ in 0..15 {
+    for _ in 0..30 {
         assert_eq!(client.take(6), "1\r\nx\r\n");
         sleep(Duration::from_millis(100));
         upstream.send("1\r\nx\r\n");
@@ -163,6 +164,7 @@ fn a_handshake_that_never_ends_and_a_whole_request_have_timeouts_too() {
         "[route.a]\npath = '/a'\nupstream = 'https://{address}'\nconnect_timeout = '200ms'\n{ONE}\
          [route.b]\npath = '/b'\nupstream = 'http://{address}'\ntimeout = '200ms'\n{ONE}"
     ));
+    server.await_shares();
     for (path, key) in [("/a", "connect_timeout"), ("/b", "timeout")].repeat(2) {
         has(server.fetch(path).body, &format!("passed its {key}"));
     }

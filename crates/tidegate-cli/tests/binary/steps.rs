@@ -117,7 +117,7 @@ fn a_parent_holds_its_gates_but_no_slot_and_keeps_the_steps_it_was_submitted_wit
 #[test]
 fn a_stop_ends_a_run_between_steps_and_a_timeout_cancels_them() {
     let server = Server::start(&format!(
-        "{GRAPH}[job.brief]\ntimeout = '200ms'\nsteps = {{ job = 'idle' }}\n[job.idle]\nworker = true"
+        "{GRAPH}[job.brief]\ntimeout = '3s'\nsteps = {{ job = 'idle' }}\n[job.idle]\nworker = true"
     ));
     let run = server.submit("all", json!({"day": 1}));
     let (_, token) = take(&server);
@@ -187,13 +187,22 @@ fn a_replay_is_not_held_up_by_the_failed_run_of_an_ordered_step_that_it_does_ane
 }
 
 #[test]
+fn an_output_that_was_cut_is_not_passed_on() {
+    let server = Server::start(
+        "[job.long]\nshell = 'yes | head -c 100000'\n[job.w]\nworker = true\n[job.all]\n\
+        steps = [{ job = 'long' }, { job = 'w', after = 'long', input = '{{ steps.long.output }}' }]",
+    );
+    has(&server.finished(server.submit("all", json!({})))["error"], "too large to pass on");
+}
+
+#[test]
 fn time_on_hold_does_not_count_against_a_timeout() {
     let mut server =
-        Server::start("[job.w]\nworker = true\n[job.all]\nsteps = { job = 'w' }\ntimeout = '3s'");
+        Server::start("[job.w]\nworker = true\n[job.all]\nsteps = { job = 'w' }\ntimeout = '6s'");
     let run = server.submit("all", json!({}));
     until("the step", || (server.count("w", "waiting") == 1).then_some(()));
     server.cli(&["hold", "1"]);
-    std::thread::sleep(std::time::Duration::from_millis(3100));
+    std::thread::sleep(std::time::Duration::from_millis(6100));
     server.cli(&["release", "1"]);
     server.crash_and_restart();
     step(&server, "succeeded", Value::Null);

@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Reply};
-pub use live::{Counted, Traffic, Wire, free_port};
+pub use live::{Counted, Traffic, Wire};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{Definitions, Limits, Target};
+use tidegate_defs::{Definitions, Limits, OnTimeout, Target};
 
 use super::contact::Footing;
 use super::door::BRIEFLY;
@@ -134,7 +134,9 @@ impl Guard {
         if terms.cut_at > door.terms.cut_at {
             self.cuts.extend(&door.paths);
         }
-        let times = |terms: &DoorTerms| (terms.limits.max_wait, terms.limits.timeout, terms.policy_timeout);
+        let times = |terms: &DoorTerms| {
+            (terms.limits.max_wait, terms.limits.timeout, terms.limits.on_timeout, terms.policy_timeout)
+        };
         let (owing, is_retimed) = (door.drain(footing, now), times(&terms) != times(&door.terms));
         let (reset_at, cut_at) =
             (terms.reset_at.max(door.terms.reset_at), terms.cut_at.max(door.terms.cut_at));
@@ -145,9 +147,11 @@ impl Guard {
             let path = &mut self.paths[path.0];
             let terms = || path.doors.iter().map(|id| &self.doors[*id as usize].terms);
             let max_wait = terms().find_map(|terms| terms.limits.max_wait).unwrap_or(USUAL_MAX_WAIT);
-            let timeout = terms()
+            // A timeout that only tells of slow runs must end no request.
+            let ending = || terms().filter(|terms| terms.limits.on_timeout != Some(OnTimeout::Notify));
+            let timeout = ending()
                 .find_map(|terms| terms.policy_timeout)
-                .or(terms().find_map(|terms| terms.limits.timeout));
+                .or(ending().find_map(|terms| terms.limits.timeout));
             (path.max_wait, path.timeout) = (max_wait, timeout.flatten());
         }
         self.doors[id as usize].is_relinked = false;

@@ -3,12 +3,25 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use tidegate_defs::{Definitions, Job, Layer, Limits, Name, Setting, Stack, Target, TargetKind};
+use tidegate_defs::{Definitions, Job, Layer, Limits, Name, Setting, Stack, Target, TargetKind, Time};
 
 use super::catalog::{GateList, counts_keys};
 use super::{Packed, State};
 use crate::ids::{GateId, JobId};
-use crate::{Origin, RecordId, RunId, Token, Versioned};
+use crate::{RecordId, RunId, Token, Versioned};
+
+/// Where a limit's value was set.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Definitions,
+    /// With its calendar.
+    Shift(Option<Name>),
+    Policy(Name),
+    Limit {
+        by: Name,
+        until: Time,
+    },
+}
 
 /// All that decides how tickets are counted in a gate.
 fn shape(limits: &Limits) -> [bool; 3] {

@@ -139,7 +139,10 @@ impl State {
                 }),
             };
             if let Some(rule) = rule {
-                found(if member.by_key {
+                // The job's other keys may rank before the rival, which then gives way to them.
+                let is_of_key =
+                    holders.is_empty() && self.served_in(ticket, true) > self.served_in(ticket, false);
+                found(if member.by_key || is_of_key {
                     Block::Key(member.gate, rule)
                 } else {
                     Block::Exclusion(member.gate, rule)
@@ -154,7 +157,7 @@ impl State {
         let rank = self.rank(ticket);
         let claim = |run: RunId| {
             let rival = self.tickets.get(run).expect("a queued run has a ticket");
-            (is_holder || self.rank(rival) < rank).then(|| (run, self.claim(run, rival)))
+            (is_holder || self.rank(rival) < rank).then(|| (run, self.claim(run, rival, member.by_key)))
         };
         member.jobs.iter().filter(|job| **job != ticket.job).find_map(|job| {
             let mut claims = self.first_waiting(*job, member.by_key.then_some(ticket.key)).filter_map(claim);
@@ -174,14 +177,21 @@ impl State {
 
     /// The lowest goes first.
     fn rank(&self, ticket: &Packed) -> (u64, &Name) {
-        let job = &self.catalog[ticket.job];
-        let turn = |key: Option<Key>| job.served.get(&key).map_or(0, |served| served.turn);
-        (turn(None).max(turn(Some(self.keys.text(ticket.key).clone()))), &job.name)
+        (self.served_in(ticket, false).max(self.served_in(ticket, true)), &self.catalog[ticket.job].name)
+    }
+
+    /// The turn in which the run's job was last served: for its key, or for all.
+    fn served_in(&self, ticket: &Packed, by_key: bool) -> u64 {
+        let key = by_key.then(|| self.keys.text(ticket.key).clone());
+        self.catalog[ticket.job].served.get(&key).map_or(0, |served| served.turn)
     }
 
     /// Whether a run waits only for things that end by themselves, and soon or once others stop.
     /// What a run with steps holds is not among them: its steps may be the ones giving way.
-    fn claim(&self, run: RunId, ticket: &Packed) -> Claim {
+    ///
+    /// A run that only its key holds back has no claim for all keys. Nodes that could start it have set
+    /// its lane aside, and the others must agree with them.
+    fn claim(&self, run: RunId, ticket: &Packed, by_key: bool) -> Claim {
         let has_parent = |gate: GateId| {
             let mut parents = self.graphs.open.iter().map(|(run, _)| run).chain(&self.graphs.unopened);
             parents
@@ -197,22 +207,23 @@ impl State {
         let lapses = self.check_limits(run, ticket, |block| match block {
             Block::Gate(gate, rule) if !passes(gate, rule) => ControlFlow::Break(Claim::NotThisJob),
             Block::Undefined | Block::Parents => ControlFlow::Break(Claim::NotThisJob),
-            Block::Key(gate, rule) if !passes(gate, rule) => ControlFlow::Break(Claim::NotThisRun),
+            Block::Key(gate, rule) if !by_key || !passes(gate, rule) => ControlFlow::Break(Claim::NotThisRun),
             Block::Awaiting(at) if self.placement.assignments[at].awaiting_limit() == Some(0) => {
                 ControlFlow::Break(Claim::NotThisRun)
             }
             _ => ControlFlow::Continue(()),
         });
-        let is_parent = |holder: &Holder| {
-            holder.job != ticket.job
-                && self.catalog[holder.job].definition.as_ref().is_none_or(|job| job.steps().is_some())
+        let is_kept_out = |member: &Membership| {
+            let holders = self.holders.get(&member.place(ticket.key)).into_iter().flatten();
+            holders.filter(|holder| holder.job != ticket.job).any(|holder| {
+                member.by_key && !by_key
+                    || self.catalog[holder.job].definition.as_ref().is_none_or(|job| job.steps().is_some())
+            })
         };
-        let members = self.catalog[ticket.job].exclusions.iter();
-        let mut holders = members.filter_map(|member| self.holders.get(&member.place(ticket.key))).flatten();
         match lapses.break_value() {
             Some(lapse) => lapse,
             None if self.has_place(ticket) => {
-                if holders.any(is_parent) {
+                if self.catalog[ticket.job].exclusions.iter().any(is_kept_out) {
                     Claim::NotThisRun
                 } else {
                     Claim::Stands

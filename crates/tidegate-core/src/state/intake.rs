@@ -38,11 +38,10 @@ impl State {
 
     fn may_read(&self, node: &Abilities, source: &Source) -> bool {
         let capacity = &node.capacity;
-        let is_named = |name: &Name| *name == capacity.name || capacity.labels.contains(name);
         capacity.reads_sources
             && source.events().is_none()
             && self.catalog[node.gate].pause.is_none()
-            && (source.nodes.is_empty() || source.nodes.iter().any(is_named))
+            && (source.nodes.is_empty() || capacity.is_among(&source.nodes))
     }
 
     /// Those that this node may read, and that no other is reading.
@@ -80,6 +79,12 @@ impl State {
         let has_news = std::mem::take(&mut self.intake.has_news);
         let sources = self.definitions.definitions.sources.values();
         has_news.then(|| sources.filter(|source| self.is_reading(source)).cloned().collect())
+    }
+
+    /// By the limits in force.
+    pub fn is_ordered(&self, job: &str) -> bool {
+        let mut gates = self.catalog.find_job(job).into_iter().flat_map(|job| &self.catalog[job].gates);
+        gates.any(|gate| self.catalog[*gate].limits.ordered)
     }
 
     pub fn reader_of(&self, source: &Name) -> Option<NodeId> {

@@ -84,9 +84,7 @@ impl Placement {
     /// Scaled down in proportion if they add up to more than the node has, but never to none.
     pub(crate) fn share_slots(&self, node: &mut Abilities) {
         let capacity = &node.capacity;
-        let names = |each: &Assigned| {
-            each.definition.nodes.iter().any(|name| *name == capacity.name || capacity.labels.contains(name))
-        };
+        let names = |each: &Assigned| capacity.is_among(&each.definition.nodes);
         let here = |each: &Assigned| names(each) || each.definition.nodes.is_empty();
         let asked = |each: &Assigned| each.shift.as_ref().map_or(Some(0), |shift| shift.slots);
         let total: u64 =

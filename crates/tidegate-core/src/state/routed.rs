@@ -191,7 +191,8 @@ impl State {
             (others().count() as u32 + 1, others().filter(|(node, _)| **node < own).count() as u32);
         let free = whole[SLOTS].saturating_sub(gate.in_use);
         // Less than it holds only after a limit has been lowered, or a node has come back.
-        let room = [(SLOTS, free), (UNITS, whole[UNITS])]
+        // What is owed drains only through units that no node holds.
+        let room = [(SLOTS, free), (UNITS, whole[UNITS].saturating_sub(gate.owing(self.now.steady)))]
             .map(|(which, free)| free.saturating_sub(routed.held_elsewhere(own, which)));
         let (trip, is_contested) =
             (gate.trip(None), (gate.has_jobs || nodes > 1) && whole != [0; 2] || held != whole);
@@ -207,7 +208,10 @@ impl State {
             }),
             deferred_until: gate.closed_until,
             trip: trip.cloned(),
-            claim: trip.filter(|trip| trip.prober == Some(own)).map(|trip| trip.waits_from),
+            // The breaker may have been made manual since.
+            claim: trip
+                .filter(|trip| trip.prober == Some(own) && trip.probe_at(&gate.limits, false).is_some())
+                .map(|trip| trip.waits_from),
             reset_at: gate.health.window.since,
             cut_at: gate.cut_at,
             whole,

@@ -104,7 +104,7 @@ impl State {
         }
     }
 
-    pub(super) fn unstall_all(&mut self) {
+    pub(crate) fn unstall_all(&mut self) {
         for id in std::mem::take(&mut self.alarms.stalled) {
             self.arm_tick(&id, Some(Time::ZERO));
         }

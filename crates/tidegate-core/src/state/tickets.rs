@@ -26,7 +26,7 @@ pub(crate) struct Packed {
     pub(crate) status: Status,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumCount)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumCount, strum::VariantArray)]
 pub(crate) enum Status {
     /// Submitted for later.
     Delayed,

@@ -2,86 +2,11 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-use tidegate_defs::{EventKind, Name, Time};
+use tidegate_defs::{EventKind, Json, Name, Time, USUAL_PRIORITY};
 
 use super::Turn;
 use crate::state::{Packed, Status};
-use crate::{Fact, Phase, Progress, Refusal, RunId, RunState, Ticket, Verdict};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Action {
-    Cancel,
-    Hold,
-    Release,
-    /// Ends the pause before a run's next attempt.
-    Retry,
-    Replay,
-    Discard,
-}
-
-impl Action {
-    /// The states that it changes.
-    pub fn applies_to(self) -> &'static [RunState] {
-        use RunState::{Awaiting, Cancelled, Expired, Failed, Held, Running, Scheduled, Waiting};
-        match self {
-            Self::Cancel => &[Scheduled, Waiting, Held, Running, Awaiting],
-            Self::Hold => &[Scheduled, Waiting],
-            Self::Release => &[Held],
-            Self::Retry => &[Scheduled],
-            Self::Replay => &[Failed, Cancelled, Expired],
-            Self::Discard => &[Failed],
-        }
-    }
-
-    /// The states that it changes when runs are chosen by job, and no state is named.
-    pub fn usual_states(self) -> &'static [RunState] {
-        if self == Self::Replay { &[RunState::Failed] } else { self.applies_to() }
-    }
-
-    /// Whether a run in this state is as the action would leave it, so that a repeat is no error.
-    fn is_done(self, state: RunState) -> bool {
-        match self {
-            Self::Cancel | Self::Discard => state == RunState::Cancelled,
-            Self::Hold => state == RunState::Held,
-            Self::Release => !state.is_final(),
-            Self::Retry => matches!(state, RunState::Waiting | RunState::Running),
-            Self::Replay => false,
-        }
-    }
-
-    fn event(self) -> EventKind {
-        match self {
-            Self::Cancel => EventKind::Cancel,
-            Self::Hold => EventKind::Hold,
-            Self::Release => EventKind::Release,
-            Self::Retry => EventKind::Retry,
-            Self::Replay => EventKind::Replay,
-            Self::Discard => EventKind::Discard,
-        }
-    }
-
-    pub(crate) fn hint(self, state: RunState) -> &'static str {
-        match (self, state) {
-            (Self::Cancel, RunState::Failed) => "; discard it instead",
-            (Self::Discard, _) if !state.is_final() => "; cancel it instead",
-            (Self::Replay, RunState::Succeeded) => "; submit a new run instead",
-            (Self::Replay, RunState::Scheduled) => "; to end a pause between attempts, use retry",
-            (Self::Retry, RunState::Failed) => "; replay it instead",
-            _ => "",
-        }
-    }
-}
-
-/// A run from the history, fetched because an action names it.
-#[derive(Debug, Clone)]
-pub struct Finished {
-    pub state: RunState,
-    pub ticket: Ticket,
-}
+use crate::{Action, Fact, Finished, Phase, Progress, Refusal, RunId, RunState, Submission, Ticket, Verdict};
 
 impl Turn<'_> {
     /// Gives, for each run, whether it changed. If `only` lists states, runs in others are left alone.
@@ -100,7 +25,7 @@ impl Turn<'_> {
         let results: Vec<_> = (runs.iter())
             .map(|run| {
                 if seen.insert(*run) {
-                    self.act_on(*run, action, only, history.remove(run))
+                    self.act_on(*run, action, only, history.remove(run), user)
                 } else {
                     Ok(false)
                 }
@@ -130,29 +55,33 @@ impl Turn<'_> {
         !tokens.is_empty()
     }
 
+    fn lingers_to_timeout(&self, job: &Name) -> bool {
+        self.state.definitions.definitions.jobs.get(job).is_some_and(|job| job.terms.lingers_to_timeout)
+    }
+
     fn act_on(
         &mut self,
         run: RunId,
         action: Action,
         only: &[RunState],
         past: Option<Finished>,
+        user: &Name,
     ) -> Result<bool, Refusal> {
         let live = self.state.tickets.get(run).copied();
-        let (state, ticket) = match (live, past) {
-            (Some(packed), _) => (packed.status.state(), self.state.unpack(&packed)),
-            (None, Some(past)) => (past.state, past.ticket),
+        let (state, ticket, input) = match (live, past) {
+            (Some(packed), _) => (packed.status.state(), self.state.unpack(&packed), None),
+            (None, Some(past)) => (past.state, past.ticket, past.input),
             (None, None) => return Err(Refusal::NoSuchRun(run)),
         };
-        if action == Action::Release && only.is_empty() && state.is_final() && self.end_lingers(run) {
+        // What an `async` run lingers in may be the very slot that its next attempt waits for.
+        let may_vouch = state.is_final() || state != RunState::Held && self.lingers_to_timeout(&ticket.job);
+        if action == Action::Release && only.is_empty() && may_vouch && self.end_lingers(run) {
             return Ok(true);
         }
         let has_moved_on = !only.is_empty() && !only.contains(&state);
         if has_moved_on || ticket.progress.phase == Phase::Cancelling && action == Action::Cancel {
             return Ok(false);
-        } else if action == Action::Replay
-            && ticket.user.starts_with("source/")
-            && ticket.user.ends_with(super::intake::UNREADABLE)
-        {
+        } else if action == Action::Replay && super::intake::is_unreadable(&ticket.user) {
             return Err(Refusal::Invalid(format!(
                 "run {run} only keeps what could not be read; send that again, corrected, and discard the run"
             )));
@@ -176,12 +105,15 @@ impl Turn<'_> {
                 self.decide(Fact::Updated { run, progress, ending: None });
             }
             Action::Discard => self.decide(Fact::Discarded { run, job: ticket.job }),
+            Action::Replay if let Some(input) = input => {
+                self.check_and_replay(run, state, ticket, input, user)?
+            }
             Action::Replay => self.replay(run, state, ticket),
         }
         Ok(true)
     }
 
-    fn set_phase(&mut self, run: RunId, ticket: &Packed, phase: Phase) {
+    pub(super) fn set_phase(&mut self, run: RunId, ticket: &Packed, phase: Phase) {
         self.decide(Fact::Updated { run, progress: Progress { phase, ..ticket.progress() }, ending: None });
     }
 
@@ -214,6 +146,43 @@ impl Turn<'_> {
             self.set_phase(run, &ticket, Phase::Held);
         }
         can_be_held
+    }
+
+    /// A run's key, cost and priority never change, so if its job gives it others, a new run takes its place.
+    fn check_and_replay(
+        &mut self,
+        run: RunId,
+        was: RunState,
+        ticket: Ticket,
+        input: Json,
+        user: &Name,
+    ) -> Result<(), Refusal> {
+        let state = &*self.state;
+        let has_template =
+            state.definitions.definitions.jobs.get(&ticket.job).is_some_and(|job| job.has_key_template());
+        let key = Some(ticket.key.clone()).filter(|key| !has_template && !key.is_empty());
+        let priority = Some(ticket.priority).filter(|priority| *priority != USUAL_PRIORITY);
+        let submission =
+            Submission { job: ticket.job.clone(), input, key, priority, ..Submission::default() };
+        let prepared = submission.prepare(&state.definitions)?;
+        if prepared.placed.key == ticket.key
+            && (prepared.placed.cost, prepared.priority) == (ticket.cost, ticket.priority)
+        {
+            self.replay(run, was, ticket);
+            return Ok(());
+        } else if was != RunState::Failed {
+            return Err(Refusal::Invalid(format!("run {run} has been discarded, or submitted anew already")));
+        }
+        let new = RunId(state.head.last_run + 1);
+        self.add(new, prepared, &ticket.user);
+        self.audit(
+            EventKind::Replay,
+            format!("run/{run}"),
+            user,
+            format!("run {run} is submitted anew, as run {new}"),
+        );
+        self.decide(Fact::Discarded { run, job: ticket.job });
+        Ok(())
     }
 
     pub(super) fn replay(&mut self, run: RunId, was: RunState, ticket: Ticket) {

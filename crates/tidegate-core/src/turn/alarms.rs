@@ -92,6 +92,11 @@ impl Turn<'_> {
     }
 
     pub(super) fn expire(&mut self, run: RunId) {
+        // One that has been tried would otherwise have failed in the end, which people are alerted to.
+        if let Some(ticket) = self.state.tickets.get(run).filter(|ticket| ticket.attempts > 0) {
+            let message = format!("run {run} expired before attempt {}", ticket.attempts + 1);
+            self.events.push(self.event_of_run(EventKind::RunExpired, run, ticket, message));
+        }
         self.finish_unstarted(run, RunState::Expired);
     }
 

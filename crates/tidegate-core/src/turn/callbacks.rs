@@ -8,11 +8,11 @@ use siphasher::sip::SipHasher24;
 use tidegate_defs::{Json, Terms, show_duration};
 
 use super::Turn;
-use super::results::storable;
+use crate::event::storable;
 use crate::state::Status;
 use crate::{
-    Answer, Ending, Fact, Outcome, Phase, Progress, Record, RecordId, Refusal, Report, RunId, RunState,
-    State, Token, Verdict,
+    Answer, Ending, Fact, Outcome, Phase, Record, RecordId, Refusal, Report, RunId, RunState, State, Token,
+    Verdict,
 };
 
 impl State {
@@ -65,6 +65,8 @@ impl Turn<'_> {
                 let lingers_until = (!is_current).then(|| self.now().steady + grant.terms.linger);
                 self.end_attempt(Report { token, ..report }, grant, lingers_until);
             }
+            // The job has been given steps since, and only they can end it.
+            Some(attempt) if attempt.grant.is_graph => return Ok(false),
             Some(_) if self.state.answers.get(&run).is_some() => return Ok(false),
             // The hand-over keeps its slot until it ends.
             Some(_) => {
@@ -112,11 +114,7 @@ impl Turn<'_> {
             self.abandon(run, Verdict::Stopped);
         } else {
             let phase = if attempt.is_overdue { Phase::AwaitingLate } else { Phase::Awaiting };
-            self.decide(Fact::Updated {
-                run,
-                progress: Progress { phase, ..ticket.progress() },
-                ending: None,
-            });
+            self.set_phase(run, &ticket, phase);
         }
     }
 

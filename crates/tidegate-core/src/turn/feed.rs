@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use tidegate_defs::{Json, Name, Source, Target};
+use tidegate_defs::{Json, Source, Target};
 
 use super::Turn;
-use crate::{Event, Fact, Idempotency, Record, Refusal, State, Submission};
+use crate::{Event, Fact, Idempotency, Prepared, Record, Refusal, State, Submission};
 
 const RETRY_WHEN_FULL: Duration = Duration::from_secs(1);
 
@@ -58,12 +58,12 @@ impl Turn<'_> {
     fn submit_event(&mut self, source: &Source, event: &Event) -> bool {
         let input = Json::from_value(event).expect("an event is small");
         let submission = Submission { job: source.job.clone(), input, ..Submission::default() };
-        let user = Name::from(format!("source/{}", source.name));
+        let user = super::intake::user_of(source);
         let prepared = submission.clone().prepare(&self.state.definitions);
-        match prepared.and_then(|run| self.submit(vec![run], &user, &mut Idempotency::new())) {
+        match prepared.and_then(|run| self.take(vec![run], &user, &mut Idempotency::new(), true)) {
             Err(refusal) if matches!(refusal.cause(), Refusal::Backlog { .. }) => return false,
             Err(refusal) => {
-                self.fail_unfit(submission.job, submission.input, refusal.cause().to_string(), &user)
+                self.add_as_failed(Prepared::unchecked(submission), refusal.cause().to_string(), &user)
             }
             Ok(_) => {}
         }

@@ -25,6 +25,24 @@ pub struct Arrival {
 /// Ends the name of the user of such a run.
 pub(super) const UNREADABLE: &str = "/unreadable";
 
+pub(super) fn user_of(source: &Source) -> Name {
+    format!("source/{}", source.name).into()
+}
+
+pub(super) fn is_unreadable(user: &str) -> bool {
+    user.strip_prefix("source/").unwrap_or(user).ends_with(UNREADABLE)
+}
+
+/// A message's headers can change between two deliveries.
+fn has_same_body(envelope: &Json, other: &Json) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Envelope {
+        body: Json,
+    }
+    let [first, second] = [envelope, other].map(|each| each.to_value::<Envelope>().ok());
+    first.zip(second).is_some_and(|(first, second)| first.body.means_the_same(&second.body))
+}
+
 impl Arrival {
     pub fn new(source: &Source, input: Json, identity: Option<Name>, current: &Versioned) -> Self {
         let mut arrival = Self::unchecked(source, input, identity);
@@ -40,9 +58,14 @@ impl Arrival {
     }
 
     fn unchecked(source: &Source, input: Json, identity: Option<Name>) -> Self {
-        let mut run = Prepared::unchecked(source.job.clone(), input);
         // A table may give a new row the id of one that has gone, so rows are only ever `Seen`.
-        run.submission.idempotency_key = identity.clone().filter(|_| !source.is_query());
+        let idempotency_key = identity.clone().filter(|_| !source.is_query());
+        let run = Prepared::unchecked(Submission {
+            job: source.job.clone(),
+            input,
+            idempotency_key,
+            ..Submission::default()
+        });
         Self {
             run,
             fault: None,
@@ -63,12 +86,6 @@ impl Arrival {
     pub fn run(&self) -> &Prepared {
         &self.run
     }
-}
-
-fn unchecked(Submission { job, input, idempotency_key, .. }: Submission) -> Prepared {
-    let mut run = Prepared::unchecked(job, input);
-    run.submission.idempotency_key = idempotency_key;
-    run
 }
 
 /// What became of some arrivals. They are taken in order.
@@ -111,7 +128,7 @@ impl Turn<'_> {
         if !current.is_some_and(|current| current.is_like(source) && self.state.is_reading(current)) {
             return taken;
         }
-        let user = Name::from(format!("source/{}", source.name));
+        let user = user_of(source);
         while let Some(arrival) = taken.left.pop_front() {
             let identity = arrival.identity.clone();
             let was_seen = identity
@@ -153,26 +170,36 @@ impl Turn<'_> {
             Ok(accepted) => return Ok(!accepted.repeated),
             Err(refusal) => refusal,
         };
-        let run = run.expect("it was refused");
-        // A message's headers can change between two deliveries.
-        let may_differ = source.envelope && source.is_subscriber();
+        let mut run = run.expect("it was refused");
+        let earlier = run.identity().and_then(|identity| known.get(&identity));
+        let is_redelivered = source.envelope
+            && source.is_subscriber()
+            && earlier.is_some_and(|earlier| has_same_body(&earlier.input, &run.submission.input));
         match refusal {
             Refusal::Backlog { .. } => {
                 Err((Box::new(Arrival { run, fault: None, identity, is_unreadable }), refusal.to_string()))
             }
-            Refusal::KeyReused { .. } if may_differ => Ok(false),
+            Refusal::KeyReused { .. } if is_redelivered => Ok(false),
             Refusal::KeyReused { run: first, .. } => {
                 let cause = format!(
                     "it has the same identity as run {first}, and another body; replay it if it is new"
                 );
-                self.fail_unfit(run.submission.job, run.submission.input, cause, user);
+                run.submission.idempotency_key = None;
+                self.add_as_failed(run, cause, user);
                 Ok(true)
             }
-            _ => Ok(self.fail_once(unchecked(run.submission), refusal.to_string(), user, known)),
+            _ => Ok(self.fail_once(Prepared::unchecked(run.submission), refusal.to_string(), user, known)),
         }
     }
 
-    fn fail_once(&mut self, run: Prepared, fault: String, user: &Name, known: &mut Idempotency) -> bool {
+    /// False if a run has its idempotency key already.
+    pub(super) fn fail_once(
+        &mut self,
+        run: Prepared,
+        fault: String,
+        user: &Name,
+        known: &mut Idempotency,
+    ) -> bool {
         if let Some(identity) = run.identity() {
             if known.get(&identity).is_some_and(|earlier| earlier.lasts(self.now().wall)) {
                 return false;

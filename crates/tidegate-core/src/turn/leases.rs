@@ -4,7 +4,7 @@ use tidegate_defs::{EventKind, OnTimeout, Target, Terms, Work, show_duration};
 
 use super::Turn;
 use crate::state::Packed;
-use crate::{Event, Fact, Phase, Progress, Report, RunId, Token, Verdict};
+use crate::{Event, Fact, Phase, Report, RunId, Token, Verdict};
 
 /// Told to a worker whose attempts are never counted as lost.
 pub const ENDLESS_LEASE: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
@@ -63,11 +63,8 @@ impl Turn<'_> {
         let ticket = *self.state.tickets.get(run).expect("an attempt has a ticket");
         let terms = self.state.attempts.get(&run).expect("it was just judged").grant.terms.clone();
         self.announce_timeout(run, &ticket, &terms);
-        let progress = Progress {
-            phase: if ticket.phase == Phase::Awaiting { Phase::AwaitingLate } else { Phase::Overdue },
-            ..ticket.progress()
-        };
-        self.decide(Fact::Updated { run, progress, ending: None });
+        let phase = if ticket.phase == Phase::Awaiting { Phase::AwaitingLate } else { Phase::Overdue };
+        self.set_phase(run, &ticket, phase);
     }
 
     pub(super) fn announce_timeout(&mut self, run: RunId, ticket: &Packed, terms: &Terms) {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tidegate_defs::{Json, Name, Terms};
+use tidegate_defs::{MAX_KEY_BYTES, Name, Terms};
 
 use super::Turn;
+use crate::event::storable;
 use crate::{Ending, Idempotency, Outcome, Prepared, RunId, RunState, Submission};
 
 impl Turn<'_> {
@@ -18,21 +19,24 @@ impl Turn<'_> {
         known: &mut Idempotency,
     ) {
         let prepared = match fault {
-            Some(fault) => Err(fault),
-            None => {
-                submission.clone().prepare(&self.state.definitions).map_err(|refusal| refusal.to_string())
-            }
+            Some(fault) => Err((fault, true)),
+            // Its failed run can't keep such a key, and a replay must not go without.
+            None => submission.clone().prepare(&self.state.definitions).map_err(|refusal| {
+                (refusal.to_string(), submission.key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES))
+            }),
         };
-        let taken = prepared.and_then(|run| {
-            self.take(vec![run], user, known, false).map_err(|refusal| refusal.cause().to_string())
-        });
-        if let Err(cause) = taken {
-            self.fail_unfit(submission.job, submission.input, cause, user);
+        match prepared {
+            Ok(mut run) => {
+                if let Err(refusal) = self.take(vec![run.clone()], user, known, false) {
+                    run.submission.idempotency_key = None;
+                    self.add_as_failed(run, refusal.cause().to_string(), user);
+                }
+            }
+            Err((cause, is_unreadable)) => {
+                let user = if is_unreadable { &(user.clone() + super::intake::UNREADABLE) } else { user };
+                self.fail_once(Prepared::unchecked(submission), cause, user, known);
+            }
         }
-    }
-
-    pub(super) fn fail_unfit(&mut self, job: Name, input: Json, cause: String, user: &Name) {
-        self.add_as_failed(Prepared::unchecked(job, input), cause, user);
     }
 
     pub(super) fn add_as_failed(&mut self, unchecked: Prepared, cause: String, user: &Name) {
@@ -40,13 +44,8 @@ impl Turn<'_> {
         self.add(run, unchecked, user);
         let ticket = *self.state.tickets.get(run).expect("just added");
         let grant = Arc::new(self.grant(&Arc::<Terms>::default(), None));
-        let ending = Ending {
-            grant,
-            outcome: Outcome::Failed,
-            output: None,
-            message: Some(super::results::storable(cause)),
-        };
-        // It never had a key, so it holds up none.
+        let ending = Ending { grant, outcome: Outcome::Failed, output: None, message: Some(storable(cause)) };
+        // It never was in its key's line, so it holds up none.
         self.finish_with(run, &ticket, RunState::Failed, false, ending);
     }
 }

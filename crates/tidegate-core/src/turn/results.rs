@@ -9,6 +9,7 @@ use tidegate_defs::{Backoff, EventKind, Json, OnTimeout, Target, Terms, Time, sh
 use super::Turn;
 use super::breakers::Excuse;
 use crate::Served;
+use crate::event::storable;
 use crate::ids::{JobId, KeyId};
 use crate::state::Packed;
 use crate::{
@@ -20,7 +21,6 @@ const LONGEST_DEFERRAL: Duration = Duration::from_secs(3600);
 /// A deferral uses no attempt, so with no pause it would spin.
 const SHORTEST_DEFERRAL: Duration = Duration::from_millis(10);
 const SERVED_KEPT: Duration = Duration::from_secs(60);
-const MAX_MESSAGE_BYTES: usize = 4096;
 const OUTPUT_BYTES_IN_EVENT: usize = 1000;
 
 enum Next {
@@ -71,6 +71,7 @@ impl Turn<'_> {
         let run = report.token.run;
         let ticket = *self.state.tickets.get(run).expect("an attempt has a ticket");
         self.note_served(ticket.job, ticket.key);
+        let lingers_until = lingers_until.map(|until| until.max(self.may_run_until(run, report.verdict)));
         if let Some(until) = lingers_until.filter(|until| *until > self.now().steady) {
             self.linger(report.token, &ticket, &grant.terms, until);
         }
@@ -174,8 +175,11 @@ impl Turn<'_> {
             self.meet_deadline(run);
         }
         if blocks {
-            let key = self.state.keys.text(ticket.key);
-            let message = format!("run {run} blocks key {key:?} until it is replayed or discarded");
+            let line = match self.state.keys.text(ticket.key).as_str() {
+                "" => "the runs behind it".into(),
+                key => format!("key {key:?}"),
+            };
+            let message = format!("run {run} blocks {line} until it is replayed or discarded");
             self.events.push(self.event_of_run(EventKind::KeyBlocked, run, ticket, message));
         }
         self.decide(Fact::Finished {
@@ -187,6 +191,14 @@ impl Turn<'_> {
             spent: self.state.spent(ticket, Some(&ending.grant)),
             ending: Some(ending),
         });
+    }
+
+    /// Nothing tells a remote system that its work is no longer awaited.
+    fn may_run_until(&self, run: RunId, verdict: Verdict) -> Steady {
+        let attempt = self.state.attempts.get(&run).filter(|attempt| {
+            attempt.grant.terms.lingers_to_timeout && (attempt.is_awaiting || verdict == Verdict::Stopped)
+        });
+        attempt.and_then(|attempt| attempt.timeout_at()).unwrap_or_default()
     }
 
     fn linger(&mut self, token: Token, ticket: &Packed, terms: &Terms, until: Steady) {
@@ -249,10 +261,4 @@ fn masked(report: Report) -> Report {
 fn tail(output: &Json) -> String {
     let text = output.to_value().unwrap_or_else(|_| output.to_string());
     storable(text[text.ceil_char_boundary(text.len().saturating_sub(OUTPUT_BYTES_IN_EVENT))..].into())
-}
-
-/// Bounded, and free of the NUL that PostgreSQL's text can't hold.
-pub(super) fn storable(mut message: String) -> String {
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    message.replace('\0', "\u{fffd}")
 }

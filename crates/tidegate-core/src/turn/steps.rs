@@ -8,9 +8,7 @@ use tidegate_defs::{Context, Json, Step, Steps};
 use super::Turn;
 use crate::graph::{Standing, StepState, step_key};
 use crate::state::Status;
-use crate::{
-    Fact, Graph, Opening, Phase, Progress, Record, RecordId, Report, RunId, RunState, Submission, Verdict,
-};
+use crate::{Fact, Graph, Opening, Phase, Record, RecordId, Report, RunId, RunState, Submission, Verdict};
 
 /// A step's run that has finished in this turn.
 pub(super) struct Ended {
@@ -229,8 +227,7 @@ impl Turn<'_> {
             let graph = Graph { released: Some(self.now().steady), ..Graph::clone(graph) };
             self.decide(Fact::Put(Record::Graph(run, Arc::new(graph))));
         }
-        let progress = Progress { phase: Phase::Open, ..ticket.progress() };
-        self.decide(Fact::Updated { run, progress, ending: None });
+        self.set_phase(run, &ticket, Phase::Open);
         let steps: Vec<RunId> =
             self.state.graphs.open.get(&run).into_iter().flat_map(|graph| graph.in_flight()).collect();
         steps.into_iter().for_each(|step| self.release(step));

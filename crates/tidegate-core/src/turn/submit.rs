@@ -3,131 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tidegate_defs::{Json, JsonError, Key, MAX_KEY_BYTES, MAX_PRIORITY, Name, Placed, Target, Time};
+use tidegate_defs::{Json, Key, Name, Placed, Time};
 
 use super::Turn;
 use crate::ids::{GateId, JobId};
-use crate::{Fact, Payload, Progress, Refusal, RunId, Ticket, Trace, Versioned};
+use crate::{Fact, Payload, Prepared, Progress, Refusal, RunId, Submission, Ticket};
 
 /// How long an idempotency key outlasts its run.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
-
-/// A request for one run.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct Submission {
-    #[cfg_attr(feature = "openapi", schema(value_type = String))]
-    pub job: Name,
-    /// Any JSON value, carried byte for byte.
-    #[serde(default)]
-    pub input: Json,
-    /// Only for a job that has no `key` template.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
-    pub key: Option<Key>,
-    /// From 0 to 9, with 9 first.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "openapi", schema(maximum = 9))]
-    pub priority: Option<u8>,
-    /// When the run becomes due.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub at: Option<Time>,
-    /// A repeat with this key gives the first run instead of a new one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
-    pub idempotency_key: Option<Name>,
-    /// The trace that the work is part of. By default, the request's header of this name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
-    pub traceparent: Option<Box<Trace>>,
-}
-
-impl Submission {
-    pub fn new(job: impl Into<Name>, input: &(impl Serialize + ?Sized)) -> Result<Self, JsonError> {
-        Ok(Self { job: job.into(), input: Json::from_value(input)?, ..Self::default() })
-    }
-
-    pub fn job(&self) -> &Name {
-        &self.job
-    }
-
-    pub fn key(self, key: impl Into<Key>) -> Self {
-        Self { key: Some(key.into()), ..self }
-    }
-
-    pub fn priority(self, priority: u8) -> Self {
-        Self { priority: Some(priority), ..self }
-    }
-
-    pub fn at(self, at: Time) -> Self {
-        Self { at: Some(at), ..self }
-    }
-
-    pub fn idempotency_key(self, key: impl Into<Name>) -> Self {
-        Self { idempotency_key: Some(key.into()), ..self }
-    }
-
-    pub fn traceparent(self, trace: Option<Trace>) -> Self {
-        Self { traceparent: trace.map(Box::new), ..self }
-    }
-
-    /// Checks the submission against its job. Callers do this before the turn, to keep turns short.
-    pub fn prepare(self, current: &Versioned) -> Result<Prepared, Refusal> {
-        let definitions = &current.definitions;
-        let job = definitions.jobs.get(&self.job);
-        let job = job.ok_or_else(|| Refusal::undefined(Target::job(self.job.clone()), definitions))?;
-        let priority = self.priority.unwrap_or(job.priority);
-        if priority > MAX_PRIORITY {
-            return Err(Refusal::Invalid(format!(
-                "priority must be from 0 to {MAX_PRIORITY}, not {priority}"
-            )));
-        }
-        if self
-            .idempotency_key
-            .as_ref()
-            .is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len()) || key.contains('\0'))
-        {
-            return Err(Refusal::Invalid(format!(
-                "idempotency_key must be 1 to {MAX_KEY_BYTES} bytes, with no NUL"
-            )));
-        }
-        let placed = job.place(&self.input, self.key.as_deref());
-        let placed = placed.map_err(|error| Refusal::Unfit { job: self.job.clone(), error })?;
-        // A step that takes its parent's input would be refused only once others had run.
-        let steps = job.steps().into_iter().flat_map(|steps| steps.list.iter());
-        for step in steps.filter(|step| step.has_parents_input()) {
-            let placed = definitions.jobs.get(&step.job).map(|job| job.place(&self.input, None));
-            placed.transpose().map_err(|error| Refusal::Unfit { job: step.job.clone(), error })?;
-        }
-        Ok(Prepared { submission: self, placed, priority, expires: job.expires, version: current.version })
-    }
-}
-
-/// A submission that fits one version of the definitions.
-#[derive(Debug, Clone)]
-pub struct Prepared {
-    pub submission: Submission,
-    pub placed: Placed,
-    pub priority: u8,
-    expires: Option<Duration>,
-    version: u64,
-}
-
-impl Prepared {
-    /// For a run that is recorded only to be failed.
-    pub(super) fn unchecked(job: Name, input: Json) -> Self {
-        let (submission, placed) =
-            (Submission { job, input, ..Submission::default() }, Placed { key: Key::default(), cost: 1 });
-        Self { submission, placed, priority: 4, expires: None, version: 0 }
-    }
-
-    /// The job and idempotency key to look up before the turn.
-    pub fn identity(&self) -> Option<(Name, Name)> {
-        self.submission.idempotency_key.clone().map(|key| (self.submission.job.clone(), key))
-    }
-}
 
 /// The run that an idempotency key was last given to.
 #[derive(Debug, Clone)]
@@ -171,7 +54,15 @@ impl Turn<'_> {
         user: &Name,
         known: &mut Idempotency,
     ) -> Result<Vec<Accepted>, Refusal> {
-        self.take(runs, user, known, true)
+        let watched = runs.iter().take_while(|_| !self.state.catalog.watched.is_empty());
+        let jobs: Vec<JobId> =
+            watched.filter_map(|run| self.state.catalog.find_job(&run.submission.job)).collect();
+        let taken = self.take(runs, user, known, true);
+        // A flood that has filled the backlog is a flood still.
+        if taken.as_ref().is_err_and(|refusal| matches!(refusal.cause(), Refusal::Backlog { .. })) {
+            jobs.into_iter().for_each(|job| self.state.note_arrival(job));
+        }
+        taken
     }
 
     pub(super) fn take(
@@ -223,6 +114,11 @@ impl Turn<'_> {
         }
         let run = RunId(self.state.head.last_run + admitted.count + 1);
         if let Some(identity) = prepared.identity() {
+            if crate::parent_of(&identity.1).is_some() {
+                return Err(Refusal::Invalid(
+                    "an idempotency key like step/RUN/ATTEMPT/NAME is kept for steps".into(),
+                ));
+            }
             let input = &prepared.submission.input;
             match admitted
                 .keys
@@ -280,9 +176,10 @@ impl Turn<'_> {
     }
 
     pub(super) fn add(&mut self, run: RunId, prepared: Prepared, user: &Name) {
-        let Prepared { submission, placed: Placed { key, cost }, priority, expires, .. } = prepared;
         let now = self.now();
-        let scheduled_at = submission.at.unwrap_or(now.wall);
+        let scheduled_at = prepared.submission.at.unwrap_or(now.wall);
+        let expires_at = prepared.expires_at(scheduled_at);
+        let Prepared { submission, placed: Placed { key, cost }, priority, .. } = prepared;
         let not_before = if scheduled_at > now.wall { scheduled_at } else { Time::ZERO };
         let ticket = Ticket {
             size: Ticket::size_of(submission.input.as_str().len()),
@@ -293,7 +190,7 @@ impl Turn<'_> {
             cost,
             // A time in the past counts as now, or it would jump the head of an ordered line.
             order: now.steady + scheduled_at.since(now.wall),
-            expires_at: expires.map_or(Time::NEVER, |expires| scheduled_at + expires),
+            expires_at,
             progress: Progress { not_before, ..Progress::default() },
         };
         let Submission { input, idempotency_key, traceparent, .. } = submission;

@@ -1,6 +1,6 @@
 //! Pause, resume and stop.
 
-use tidegate_defs::{EventKind, Key, Name, Target, TargetKind, Time};
+use tidegate_defs::{EventKind, Key, Name, Target, TargetKind, Time, check_name};
 
 use super::Turn;
 use crate::state::{Packed, Status};
@@ -20,21 +20,24 @@ impl Turn<'_> {
         let runs: Vec<RunId> = self.state.attempts_under(target).collect();
         let before = self.facts.len();
         for &run in &runs {
-            let progress = self.state.tickets.get(run).expect("an attempt has a ticket").progress();
+            let ticket = *self.state.tickets.get(run).expect("an attempt has a ticket");
             // Nothing can ask a remote system to stop, and a held run begins no step anyway.
-            if matches!(progress.phase, Phase::Open | Phase::Deferred | Phase::Overdue) {
-                self.decide(Fact::Updated {
-                    run,
-                    progress: Progress { phase: Phase::Stopping, ..progress },
-                    ending: None,
-                });
+            if matches!(ticket.phase, Phase::Open | Phase::Deferred | Phase::Overdue) {
+                self.set_phase(run, &ticket, Phase::Stopping);
             }
         }
         if force {
             self.decide(Fact::Forced(target.clone()));
         }
         if is_new || self.facts.len() > before {
-            let how = if force { "ended by force" } else { "asked to stop" };
+            let has_steps = |run: &RunId| self.state.graphs.open.get(run).is_some();
+            let how = match force {
+                true => "ended by force",
+                false if runs.iter().any(has_steps) => {
+                    "asked to stop, those with steps once their steps have ended"
+                }
+                false => "asked to stop",
+            };
             let message = format!(
                 "{} is paused, and its attempts in flight ({}) are {how}",
                 target.in_words(),
@@ -91,9 +94,17 @@ impl Turn<'_> {
     }
 
     fn is_paused(&self, target: &Target) -> Result<bool, Refusal> {
-        match target.kind == TargetKind::Node || self.state.exists(target) {
-            true => Ok(self.state.pause_of(target).is_some()),
-            false => Err(Refusal::undefined(target.clone(), &self.state.definitions.definitions)),
+        match target.kind {
+            // One that has yet to start can be paused.
+            TargetKind::Node => {
+                check_name(&target.name).map_err(|mistake| Refusal::Invalid(mistake.to_string()))?
+            }
+            kind if kind > TargetKind::Node => {
+                return Err(Refusal::Invalid(format!("{} can't be paused", target.in_words())));
+            }
+            _ if self.state.exists(target) => {}
+            _ => return Err(Refusal::undefined(target.clone(), &self.state.definitions.definitions)),
         }
+        Ok(self.state.pause_of(target).is_some())
     }
 }

@@ -6,12 +6,10 @@ use std::time::Duration;
 use tidegate_defs::{EventKind, Missed, Name, Overlap, Schedule, Target, Time, show_duration};
 
 use super::Turn;
+use crate::clock::CLOCK_CORRECTION;
 use crate::state::ScheduleId;
 use crate::{Cursor, Event, Fact, Idempotency, Record, RecordId, Refusal, RunId, Submission};
 
-/// A clock set back by more than this was wrong before, as Debian's cron also assumes. Schedules
-/// then follow the new time instead of waiting for the old one.
-pub(crate) const CLOCK_CORRECTION: Duration = Duration::from_secs(3 * 3600);
 /// How late a tick may be and not count as missed.
 const ON_TIME: Duration = Duration::from_secs(5);
 const RETRY_WHEN_FULL: Duration = Duration::from_secs(1);
@@ -43,7 +41,8 @@ impl Turn<'_> {
         let mut gates = entry.gates.iter().map(|gate| &self.state.catalog[*gate]);
         let (is_shut, overlaps) =
             (gates.any(|gate| gate.pause.is_some() || gate.is_blacked_out(now)), entry.is_active());
-        if is_shut || overlaps && schedule.overlap == Overlap::Wait {
+        if is_shut || self.state.has_only_paused_nodes(id.0) || overlaps && schedule.overlap == Overlap::Wait
+        {
             self.state.alarms.stalled.insert(id.clone());
             return;
         }
@@ -121,7 +120,7 @@ impl Turn<'_> {
         let job = self.state.catalog[id.0].name.clone();
         let submission = Submission { job, input: schedule.input.clone(), ..Submission::default() };
         let prepared = submission.at(tick).prepare(&self.state.definitions)?;
-        Ok(self.submit(vec![prepared], &Name::const_new("schedule"), &mut Idempotency::new())?[0].run)
+        Ok(self.take(vec![prepared], &Name::const_new("schedule"), &mut Idempotency::new(), true)?[0].run)
     }
 
     /// After a run has succeeded.

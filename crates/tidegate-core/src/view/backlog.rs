@@ -100,6 +100,16 @@ impl State {
         )
     }
 
+    /// Whether an operator has paused every node that would run the job.
+    pub(crate) fn has_only_paused_nodes(&self, job: JobId) -> bool {
+        let nodes = self.nodes_for(&self.catalog[job].name).unwrap_or_default();
+        let is_paused = |name: &&Name| self.pause_of(&Target::node((*name).clone())).is_some();
+        // Remote workers go on.
+        let is_for_workers =
+            self.catalog[job].definition.as_ref().is_some_and(|job| matches!(job.work, Work::Worker));
+        !nodes.is_empty() && !is_for_workers && nodes.iter().all(is_paused)
+    }
+
     /// By remote worker, the attempts that it holds.
     pub fn held_by_workers(&self) -> BTreeMap<&Name, u32> {
         let mut held = BTreeMap::new();
@@ -120,7 +130,9 @@ impl State {
 
     /// Of every job, gate and route.
     pub fn take_readings(&mut self) -> impl Iterator<Item = (&Target, Reading)> {
-        self.catalog.gates.iter_mut().filter(|gate| gate.target.kind <= TargetKind::Route).map(|gate| {
+        let definitions = &self.definitions.definitions;
+        let gates = self.catalog.gates.iter_mut().filter(|gate| gate.target.kind <= TargetKind::Route);
+        gates.filter(|gate| gate.peak > 0 || definitions.has(&gate.target)).map(|gate| {
             let in_use = std::mem::replace(&mut gate.peak, gate.in_use);
             (&gate.target, Reading { in_use, waiting: gate.waiting, limit: gate.limits.concurrency })
         })

@@ -1,6 +1,6 @@
 //! Why no node takes a run.
 
-use tidegate_defs::{Name, Time};
+use tidegate_defs::{Name, Time, Work};
 
 use super::{Reason, ReasonCode};
 use crate::check::Block;
@@ -44,6 +44,9 @@ impl State {
         of_job(
             ReasonCode::NoWorker,
             match job.count(Status::Running) {
+                _ if job.definition.as_ref().is_some_and(|job| !matches!(job.work, Work::Worker)) => {
+                    format!("no node that is up runs job {name}; one started with --no-work runs none")
+                }
                 0 => format!("no worker or node is asking for job {name}"),
                 running => {
                     format!("the workers of job {name} are busy: {running} running, and none asks for more")

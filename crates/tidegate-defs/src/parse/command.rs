@@ -1,8 +1,9 @@
-//! The keys of `command` and `shell` jobs, and the values that may be secrets.
+//! The keys of `command` and `shell` jobs.
 
 use super::Scope;
 use super::field::{Field, Fields};
-use crate::{Command, ExitCodes, Kind, Mistake, Secret, SecretPlace, Template, Text};
+use super::secret::text;
+use crate::{Command, ExitCodes, Kind, Mistake, Template, Text};
 
 /// The job keys that go with a process.
 pub(super) struct Process<'a> {
@@ -49,8 +50,7 @@ fn shell(field: Field) -> Option<Vec<Template>> {
     if line.trim().is_empty() {
         return field.fail("`shell` is empty", "give a line to run");
     }
-    let squeezed = line.replace(' ', "");
-    if squeezed.contains("{{input") || squeezed.contains("{{run.") {
+    if Template::seems_meant(line) {
         field.warn(
             "a `shell` line is not a template, so these braces reach the shell as they are",
             "set env = { NAME = \"{{ input.name }}\" } and write \"$NAME\" in the line",
@@ -106,40 +106,4 @@ fn exit_codes(field: Field) -> Option<ExitCodes> {
         Some(code) => field.fail(format!("exit code {code} is both a warning and fatal"), "list it once"),
         None => Some(codes),
     }
-}
-
-pub(super) fn text(field: Field, scope: &Scope) -> Option<Text> {
-    if field.is_table() {
-        secret(field, scope).map(Text::Secret)
-    } else {
-        field.template().map(Text::Template)
-    }
-}
-
-pub(super) fn secret(field: Field, scope: &Scope) -> Option<Secret> {
-    let fix = "write { env = \"NAME\" } or { file = \"PATH\" }";
-    if !field.is_table() {
-        return field.fail(format!("`{}` is a secret, which definitions never hold", field.key), fix);
-    }
-    let mut fields = field.table()?;
-    let (env, file) = (fields.get("env"), fields.get("file"));
-    let prefix = fields.read("prefix", Field::string).unwrap_or_default().into();
-    fields.finish();
-    let place = match (env, file) {
-        (Some(env), None) => SecretPlace::Env(env.string()?.into()),
-        (None, Some(file)) => match file.string()?.split_once("{{") {
-            None => SecretPlace::File(scope.sources.folder.join(file.string()?)),
-            Some((folder, rest)) if folder.ends_with('/') && rest.replace(' ', "") == "run.key}}" => {
-                SecretPlace::ByKey(scope.sources.folder.join(folder))
-            }
-            Some(_) => {
-                return file.fail(
-                    "a secret's path is not a template",
-                    "for a file for each key, write \"FOLDER/{{ run.key }}\"",
-                );
-            }
-        },
-        _ => return field.fail("a secret needs one of `env` and `file`", fix),
-    };
-    Some(Secret { place, prefix })
 }

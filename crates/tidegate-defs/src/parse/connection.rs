@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-use super::command::secret;
 use super::field::{Field, Fields};
+use super::secret::secret;
 use super::{Scope, job, pin};
 use crate::{Connection, Locator, Mistake, Name, PoolDefaults, PoolKeys, Protocol, Target, Tls};
 

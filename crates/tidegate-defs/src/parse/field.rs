@@ -148,7 +148,10 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn template(self) -> Option<Template> {
-        let template = self.template_with_steps()?;
+        self.without_steps(self.template_with_steps()?)
+    }
+
+    pub(super) fn without_steps(self, template: Template) -> Option<Template> {
         if template.steps_read().next().is_some() {
             return self.fail("only a step's `input` can use `steps`", "pass the value in the step's input");
         }
@@ -164,6 +167,10 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn number(self, range: RangeInclusive<u32>) -> Option<u32> {
+        if let Some(word) = self.value().as_str().filter(|text| text.trim().parse::<u64>().is_err()) {
+            return self
+                .fail(format!("`{}` must be a whole number, not {word:?}", self.key), "write it like 5");
+        }
         let integer =
             self.value().as_integer().or_else(|| self.expected("a whole number", "5, without quotes"))?;
         let number = u32::from_str_radix(integer.as_str(), integer.radix()).ok();

@@ -3,23 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use strum::VariantArray;
+
 use super::field::{Field, Fields};
 use super::limits::{self, Place};
 use super::{Scope, command, pin, request, schedule, steps, work};
 use crate::job::read_cost;
 use crate::name::check_name;
-use crate::{Backoff, Job, Kind, Limits, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, Work};
+use crate::{
+    Backoff, Job, Kind, Limits, MAX_PRIORITY, Mistake, Name, Target, Template, Terms, USUAL_PRIORITY, Work,
+};
 
-const KINDS: [Kind; 8] = [
-    Kind::Command,
-    Kind::Shell,
-    Kind::Http,
-    Kind::Worker,
-    Kind::Sql,
-    Kind::Publish,
-    Kind::Transfer,
-    Kind::Steps,
-];
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DEFAULT_BACKOFF: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(600) };
 
@@ -63,7 +57,7 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
         layer,
         priority: fields
             .read("priority", |field| field.number(0..=MAX_PRIORITY.into()))
-            .map_or(4, |found| found as u8),
+            .map_or(USUAL_PRIORITY, |found| found as u8),
         key: fields.read("key", from_input),
         cost: fields.read("cost", cost),
         expires: fields.read("expires", |field| field.duration_or_never(MILLISECOND)).flatten(),
@@ -84,8 +78,8 @@ pub(super) fn read<'a>(owner: Field<'a>, mut fields: Fields<'a>, scope: &Scope) 
 fn kind<'a>(owner: Field<'a>, fields: &mut Fields<'a>) -> Option<(Kind, Field<'a>)> {
     let fix = "add one of command = [..], shell = \"..\", http = { url = \"..\" }, worker = true, sql, publish, transfer or steps";
     let none = || Mistake::new(format!("job {} does not say what to do", owner.key), fix);
-    let field = fields.one_of(&KINDS.map(Into::into), none)?;
-    Some((KINDS.into_iter().find(|kind| <&str>::from(kind) == field.key)?, field))
+    let field = fields.one_of(&Kind::VARIANTS.iter().map(Into::into).collect::<Vec<_>>(), none)?;
+    Some((*Kind::VARIANTS.iter().find(|kind| <&str>::from(*kind) == field.key)?, field))
 }
 
 fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Terms {
@@ -114,6 +108,7 @@ fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Ter
         () => Duration::ZERO,
     };
     let usual_lost_after = if is_process { 10 * minute } else { minute / 2 };
+    let linger = fields.read("linger", Field::duration);
     Terms {
         gates,
         defer,
@@ -126,7 +121,8 @@ fn terms(fields: &mut Fields, kind: Kind, limits: &Limits, scope: &Scope) -> Ter
             .unwrap_or(if is_process || matches!(kind, Kind::Steps | Kind::Sql) { 1 } else { 20 }),
         backoff: fields.read("backoff", backoff).unwrap_or(DEFAULT_BACKOFF),
         stop_grace: fields.read("stop_grace", Field::duration).unwrap_or(Duration::from_secs(10)),
-        linger: fields.read("linger", Field::duration).unwrap_or(usual_linger),
+        linger: linger.unwrap_or(usual_linger),
+        lingers_to_timeout: is_async && linger.is_none(),
         lost_after: fields
             .read("lost_after", |field| field.duration_or_never(Duration::from_secs(1)))
             .unwrap_or(Some(usual_lost_after)),

@@ -15,7 +15,7 @@ pub(super) fn pin(job: &mut Job, scope: &Scope) {
     {
         table.insert("dir".into(), transfer.dir.components().as_path().to_string_lossy().as_ref().into());
     }
-    let zone = scope.definitions.settings.zone.iana_name().unwrap_or("UTC");
+    let zone = crate::zone::name_of(&scope.definitions.settings.zone);
     for (key, value) in job.table.iter_mut() {
         match (key.as_str(), value) {
             ("schedule", Value::Array(schedules)) => {

@@ -5,8 +5,8 @@ use http::{HeaderName, HeaderValue, Method};
 use toml::de::DeValue;
 
 use super::Scope;
-use super::command::{secret, text};
 use super::field::{Field, Fields};
+use super::secret::{secret, text};
 use crate::address::UrlTemplate;
 use crate::body::{Body, Format, escape_json};
 use crate::hosts::HostPattern;
@@ -80,7 +80,8 @@ fn path(url: Option<Field>, owner: Field) -> Option<Address> {
             .fail("the connection gives the host", "write only the path, like \"orders/{{ input.id }}\"");
     }
     let template = Template::parse(&format!("http://connection.invalid/{}", text.trim_start_matches('/')));
-    field.accept(template.and_then(|template| UrlTemplate::new(template, Vec::new()))).map(Address::Template)
+    let template = field.without_steps(field.accept(template)?)?;
+    field.accept(UrlTemplate::new(template, Vec::new())).map(Address::Template)
 }
 
 fn address(url: Field, allow_hosts: Option<Field>, scope: &Scope) -> Option<Address> {
@@ -90,7 +91,15 @@ fn address(url: Field, allow_hosts: Option<Field>, scope: &Scope) -> Option<Addr
     let hosts = allow_hosts.map(Field::items).unwrap_or_default();
     let hosts: Vec<_> =
         hosts.into_iter().map(|host| host.accept(HostPattern::parse(host.string()?.trim()))).collect();
-    let template = url.accept(Template::parse(url.string()?.trim()))?;
+    let template = url.without_steps(url.accept(Template::parse(url.string()?.trim()))?)?;
+    if url::Url::parse(&template.sketch("0"))
+        .is_ok_and(|url| url.password().is_some_and(|given| given != "0"))
+    {
+        url.warn(
+            "a password in the URL is stored with the definitions",
+            "give the URL as a secret: { env = \"NAME\" }",
+        );
+    }
     url.accept(UrlTemplate::new(template, hosts.into_iter().collect::<Option<_>>()?)).map(Address::Template)
 }
 

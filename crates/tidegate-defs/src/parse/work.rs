@@ -36,8 +36,7 @@ pub(super) fn read(kind: Kind, owner: Field, scope: &Scope) -> Option<(Work, Nam
 
 pub(super) fn statement(field: Field) -> Option<String> {
     let text = field.filled()?;
-    let squeezed = text.replace(' ', "");
-    if squeezed.contains("{{input") || squeezed.contains("{{run.") {
+    if crate::Template::seems_meant(text) {
         let fix = "write $1 on PostgreSQL or ? on MySQL, and add params = [\"{{ input.id }}\"]";
         return field.fail("a statement is never a template", fix);
     }

@@ -94,7 +94,7 @@ pub(super) async fn change(visitor: Visitor<Operate>, Body(form): Body<Form>) ->
             visitor.limit(target_in(&target)?, limit).await.map(|()| done("Limited"))?
         }
         What::Submit => {
-            let input = tidegate::Json::parse(given(&text).as_deref().unwrap_or("null")).map_err(invalid)?;
+            let input = tidegate::Json::parse(given(&text).as_deref().unwrap_or("{}")).map_err(invalid)?;
             let key = given_key(&key).map(|key| key.as_str().into());
             let run = visitor
                 .submit(Submission { job: target.into(), input, key, ..Submission::default() })

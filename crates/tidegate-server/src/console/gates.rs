@@ -19,7 +19,7 @@ use crate::extract::{Path, Query};
 fn obstacle(gate: &GateView) -> Option<(&'static str, String)> {
     Some(match gate {
         GateView { paused: Some(_), .. } => ("warn", "paused".into()),
-        GateView { blocked: Some(_), .. } => ("bad", "breaker open".into()),
+        GateView { blocked: Some(_), .. } => ("bad", "blocked".into()),
         GateView { blackout_until: Some(_), .. } => ("plain", "blackout".into()),
         GateView { closed_until: Some(_), .. } => ("plain", "closed".into()),
         GateView { blocked_keys: count @ 1.., .. } => ("warn", format!("keys blocked: {count}")),
@@ -218,7 +218,7 @@ async fn panel(visitor: &Visitor, target: Target, gate: &GateView, own: Own<'_>)
             (live("limits", table(&["Limit", "Value", "Set in"], "It has no limit of its own.", limits)))
             @if visitor.may_operate() { div.row.controls {
                 (change("limit", &subject, None, html! {
-                    (choice("Tighten", "key", "", &keys)) (field("To", "text", "", "2 or 10/s")) (field("For", "span", "", "2h, or until lifted"))
+                    (choice("Tighten", "key", "", &keys)) (field("To", "text", "", "2 or 10/s")) (field("For", "span", "", "1h"))
                     button { "Limit" }
                 }))
                 (button("lift", &subject, "Lift operators' limits"))

@@ -23,16 +23,13 @@ struct Concern {
 fn concerns(status: &Status, backlogs: &[Backlog], by_job: &[ReportRow]) -> Vec<Concern> {
     let mut found = Vec::new();
     let mut add = |is_fault, label, kind: &str, name: &str, detail| {
-        let can_resume = matches!(label, "paused" | "breaker open");
+        let can_resume = matches!(label, "paused" | "blocked");
         found.push(Concern { is_fault, label, subject: format!("{kind}/{name}"), detail, can_resume });
     };
-    let gates = (status.jobs.iter().map(|job| ("job", &job.gate)))
-        .chain(status.gates.iter().map(|gate| ("gate", gate)))
-        .chain(status.routes.iter().map(|route| ("route", &route.gate)));
     let mut pauses = Vec::new();
-    for (kind, gate) in gates {
+    for (kind, gate) in status.all_gates() {
         if let Some(blocked) = &gate.blocked {
-            add(true, "breaker open", kind, &gate.name, html! { (blocked.message) });
+            add(true, "blocked", kind, &gate.name, html! { (blocked.message) });
         }
         if gate.blocked_keys > 0 {
             add(

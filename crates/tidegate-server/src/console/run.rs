@@ -19,7 +19,7 @@ pub(super) async fn page(visitor: Visitor, Path(id): Path<RunId>) -> Response {
     let content = async {
         let (run, why) = (visitor.run(id).await?, visitor.why(id).await?);
         let steps = visitor.job(&run.job).await.map(|job| job.steps).unwrap_or_default();
-        // Only commands have logs, and only on the node that ran them.
+        // Only commands have logs.
         let log = end_of_log(&visitor, id).await.unwrap_or_default();
         let state = html! {
             div.row.bar {

@@ -193,16 +193,15 @@ fn fail(Call { entry, permit, progress, .. }: Call, fault: Fault) -> Response<Re
         Sending::BrokeOff => Fault::Client(StatusCode::BAD_REQUEST, "the request's body broke off"),
         _ => fault,
     };
-    let causes = |error: &(dyn Error + 'static)| {
-        let chain = std::iter::successors(Some(error), |error| (*error).source());
-        chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-    };
     let (status, code, what, cause) = match fault {
-        Fault::Unreachable(error) => {
-            (StatusCode::BAD_GATEWAY, "unreachable", "can't be reached".into(), causes(&*error))
-        }
+        Fault::Unreachable(error) => (
+            StatusCode::BAD_GATEWAY,
+            "unreachable",
+            "can't be reached".into(),
+            tidegate::with_causes(&*error),
+        ),
         Fault::Broken(error) => {
-            (StatusCode::BAD_GATEWAY, "broken", "gave no valid answer".into(), causes(&error))
+            (StatusCode::BAD_GATEWAY, "broken", "gave no valid answer".into(), tidegate::with_causes(&error))
         }
         Fault::TimedOut(key) => {
             entry.upstream.distrust();

@@ -130,9 +130,14 @@ async fn logs(
 ) -> Result<impl IntoResponse, Refused> {
     caller.check_run(id).await?;
     let log = caller.log(id, query.attempt, query.follow.unwrap_or(false)).await?;
-    let pieces = futures_util::stream::try_unfold(log, async |mut log: LogReader| {
-        log.next().await.map(|piece| piece.map(|piece| (piece, log)))
-    });
+    let pieces = futures_util::stream::try_unfold(
+        (log, caller),
+        async |(mut log, caller): (LogReader, Caller<ViewRuns>)| {
+            let piece = log.next().await?;
+            let is_allowed = caller.is_still_allowed().await;
+            Ok::<_, tidegate::Error>(piece.filter(|_| is_allowed).map(|piece| (piece, (log, caller))))
+        },
+    );
     let headers = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((headers, axum::body::Body::from_stream(pieces)))
 }

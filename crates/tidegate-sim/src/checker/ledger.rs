@@ -61,8 +61,9 @@ impl Checker {
                 }
             }
         }
-        let asked_to_resume = asked.iter().any(|each| matches!(each, Asked::Resume(..)));
-        decided.facts.iter().try_for_each(|fact| self.note(fact, now, asked_to_resume, &mut cancelled))?;
+        let may_end_pauses =
+            asked.iter().any(|each| matches!(each, Asked::Resume(..) | Asked::Act(Action::Retry, _)));
+        decided.facts.iter().try_for_each(|fact| self.note(fact, now, may_end_pauses, &mut cancelled))?;
         self.runs.values_mut().for_each(|run| run.was_due |= run.not_before <= now.wall.0);
         ensure(cancelled.is_empty(), Promise::OneEnd, || format!("{cancelled:?} were cancelled, and go on"))?;
         let unheard = self.runs.iter().find(|(_, run)| {
@@ -168,7 +169,7 @@ impl Checker {
         &mut self,
         fact: &Fact,
         now: Now,
-        asked_to_resume: bool,
+        may_end_pauses: bool,
         cancelled: &mut Vec<RunId>,
     ) -> Result<(), Violation> {
         self.note_breakers(fact, now.steady.0);
@@ -185,7 +186,7 @@ impl Checker {
                 (run.not_before, run.was_due) = (progress.not_before.0, false);
             }
             Fact::Updated { run, progress, ending: None }
-                if asked_to_resume || progress.phase == Phase::Deferred =>
+                if may_end_pauses || progress.phase == Phase::Deferred =>
             {
                 let run = self.runs.get_mut(run).expect("only known runs change");
                 run.was_due &= progress.phase != Phase::Deferred;

@@ -35,6 +35,7 @@ impl World {
                 Action::Cancel,
                 Action::Hold,
                 Action::Release,
+                Action::Retry,
                 Action::Replay,
                 Action::Discard,
             ]);

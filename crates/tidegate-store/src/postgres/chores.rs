@@ -14,7 +14,7 @@ const MAIL_BYTES_AT_ONCE: usize = 16 << 20;
 /// From the start each time: a cursor would skip a submission whose transaction commits late.
 pub(super) fn mail(session: &Session) -> Result<Vec<Mail>> {
     let sql = format!(
-        "SELECT id, left(job, 200), left(key, 1000), priority, at, left(idempotency_key, 1000), submitter, left(input, {})
+        "SELECT id, left(job, 200), left(key, 1000), priority, at, left(idempotency_key, 1000), submitter, left(input, {}), trace
         FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS before FROM (
             SELECT *, octet_length(input) AS size FROM @submissions ORDER BY id LIMIT {MAIL_AT_ONCE}) first) sized
         WHERE before < {MAIL_BYTES_AT_ONCE} ORDER BY id",
@@ -47,7 +47,8 @@ fn read_mail(row: &dyn Row) -> Result<Mail> {
         priority: priority.and_then(|priority| priority.try_into().ok()),
         at: row.time(4)?,
         idempotency_key: row.text(5)?.map(Into::into),
-        traceparent: None,
+        // The standard has a broken one ignored.
+        traceparent: row.text(8)?.and_then(|trace| trace.parse().ok()).map(Box::new),
     };
     Ok(Mail { id: row.number(0)?, submission, user: row.name(6)?, fault })
 }

@@ -115,10 +115,11 @@ impl Database {
             .texts(runs, |run| run.key.as_deref())
             .integers(runs, |run| run.priority.map(i64::from))
             .texts(runs, |run| run.at.map(|at| at.to_string()))
-            .texts(runs, |run| run.idempotency_key.as_deref());
+            .texts(runs, |run| run.idempotency_key.as_deref())
+            .texts(runs, |run| run.traceparent.as_ref().map(ToString::to_string));
         let sql =
-            "SELECT count(tidegate.submit(job, input, key, priority::integer, at::timestamptz, identity, $1))
-            FROM unnest($2, $3, $4, $5, $6, $7) w (job, input, key, priority, at, identity)";
+            "SELECT count(tidegate.submit(job, input, key, priority::integer, at::timestamptz, identity, $1, trace))
+            FROM unnest($2, $3, $4, $5, $6, $7, $8) w (job, input, key, priority, at, identity, trace)";
         self.borrow("BEGIN; SET LOCAL synchronous_commit = on", |session| {
             session.query(sql, &params).map(drop)
         })

@@ -50,6 +50,7 @@ CREATE TABLE tidegate.submissions (
     idempotency_key text,
     submitter text NOT NULL,
     input text NOT NULL,
+    trace text,
     PRIMARY KEY (domain, id)
 );
 
@@ -360,12 +361,12 @@ END $$;
 -- callers' commits queue for one lock.
 CREATE FUNCTION tidegate.submit(
     job text, input text DEFAULT '{}', key text DEFAULT NULL, priority integer DEFAULT NULL, at timestamptz DEFAULT NULL,
-    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default'
+    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default', traceparent text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    INSERT INTO tidegate.submissions (domain, job, key, priority, at, idempotency_key, submitter, input)
+    INSERT INTO tidegate.submissions (domain, job, key, priority, at, idempotency_key, submitter, input, trace)
     SELECT d.id, submit.job, submit.key, submit.priority, tidegate.micros(submit.at), submit.idempotency_key, session_user,
-        coalesce(submit.input, 'null')
+        coalesce(submit.input, 'null'), left(submit.traceparent, 200)
     FROM tidegate.domains d WHERE d.name = submit.domain;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'there is no Tidegate domain %', submit.domain USING HINT = 'Start a node in it first.';
@@ -374,13 +375,15 @@ END $$;
 
 CREATE FUNCTION tidegate.submit(
     job text, input jsonb, key text DEFAULT NULL, priority integer DEFAULT NULL, at timestamptz DEFAULT NULL,
-    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default'
-) RETURNS void LANGUAGE sql AS $$ SELECT tidegate.submit(job, input::text, key, priority, at, idempotency_key, domain) $$;
+    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default', traceparent text DEFAULT NULL
+) RETURNS void LANGUAGE sql AS $$
+    SELECT tidegate.submit(job, input::text, key, priority, at, idempotency_key, domain, traceparent) $$;
 
 CREATE FUNCTION tidegate.submit(
     job text, input json, key text DEFAULT NULL, priority integer DEFAULT NULL, at timestamptz DEFAULT NULL,
-    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default'
-) RETURNS void LANGUAGE sql AS $$ SELECT tidegate.submit(job, input::text, key, priority, at, idempotency_key, domain) $$;
+    idempotency_key text DEFAULT NULL, domain text DEFAULT 'default', traceparent text DEFAULT NULL
+) RETURNS void LANGUAGE sql AS $$
+    SELECT tidegate.submit(job, input::text, key, priority, at, idempotency_key, domain, traceparent) $$;
 
 -- It runs with its owner's rights, so nobody has it until it is granted.
-REVOKE ALL ON FUNCTION tidegate.submit(text, text, text, integer, timestamptz, text, text) FROM PUBLIC;
+REVOKE ALL ON FUNCTION tidegate.submit(text, text, text, integer, timestamptz, text, text, text) FROM PUBLIC;

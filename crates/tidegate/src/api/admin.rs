@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{Credential, Role};
 use tidegate_defs::{Change, Diagnostic, SourceFile, Sources, Time};
 
+/// Files of definitions to put in force.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -34,6 +35,7 @@ impl From<Sources> for Apply {
     }
 }
 
+/// What an `Apply` changed, or would.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Applied {

@@ -197,6 +197,12 @@ pub struct ConsoleLink {
     pub path: String,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Workers {
+    pub workers: Vec<WorkerView>,
+}
+
 /// One that has called in the last five minutes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

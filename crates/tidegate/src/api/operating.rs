@@ -30,6 +30,7 @@ pub struct Attach {
     pub policy: String,
 }
 
+/// A limit that only tightens, and ends by itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -63,6 +64,7 @@ pub struct Stopped {
     pub lingering: u32,
 }
 
+/// Which events to read, and from where.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tidegate_defs::Diagnostic;
 
+/// An error of the HTTP API, as in RFC 9457.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Problem {

@@ -21,6 +21,7 @@ pub struct Ids {
     pub ids: Vec<RunId>,
 }
 
+/// One submission of a job, with its input, its output and its attempts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Run {
@@ -65,6 +66,7 @@ pub struct AttemptView {
     pub error: Option<String>,
 }
 
+/// A run as a list shows it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct RunSummary {
@@ -81,6 +83,7 @@ pub struct RunSummary {
     pub finished_at: Option<Time>,
 }
 
+/// Which runs to list. Every field that is given must match.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]
@@ -103,6 +106,7 @@ pub struct RunPage {
     pub next: Option<RunId>,
 }
 
+/// What keeps a run from running.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Why {
@@ -128,6 +132,7 @@ pub struct Selection {
     pub cursor: Option<RunId>,
 }
 
+/// What an action on many runs did.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Changed {

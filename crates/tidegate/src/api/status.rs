@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{Blocked, Counts, Pause};
 use tidegate_defs::{Kind, Time};
 
+/// All that is defined in the domain, and how it stands.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Status {
@@ -18,6 +19,15 @@ pub struct Status {
     pub calendars: Vec<super::CalendarView>,
     pub exclusions: Vec<super::ExclusionView>,
     pub assignments: Vec<super::AssignmentView>,
+}
+
+impl Status {
+    /// Those of jobs and routes too, each with its kind.
+    pub fn all_gates(&self) -> impl Iterator<Item = (&'static str, &GateView)> {
+        (self.jobs.iter().map(|job| ("job", &job.gate)))
+            .chain(self.gates.iter().map(|gate| ("gate", gate)))
+            .chain(self.routes.iter().map(|route| ("route", &route.gate)))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,6 +62,7 @@ pub struct DomainView {
     pub failed: u64,
 }
 
+/// A job, with its counts of runs and its own gate.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct JobView {
@@ -83,6 +94,7 @@ pub struct ScheduleView {
     pub skipped: u64,
 }
 
+/// A gate's use, and the limits in force. Each job and route has one too.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GateView {
@@ -128,6 +140,7 @@ pub struct RouteView {
     pub gates: Vec<String>,
 }
 
+/// One key in force, with where its value was set.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Limit {

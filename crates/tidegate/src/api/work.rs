@@ -29,6 +29,7 @@ pub struct WorkRequest {
     pub results: Vec<WorkResult>,
 }
 
+/// How an attempt that a worker held has ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -58,6 +59,7 @@ pub enum WorkState {
     Awaiting,
 }
 
+/// What a worker is to begin, and what it is to stop.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct WorkReply {
@@ -70,6 +72,7 @@ pub struct WorkReply {
     pub lease_ms: u64,
 }
 
+/// An attempt that is given to a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Assignment {

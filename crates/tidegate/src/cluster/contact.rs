@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
 use tidegate_defs::Definitions;
 
 const STARTS_NOTHING: u32 = 40;
@@ -23,7 +23,7 @@ const SLOWEST_BEAT: Duration = Duration::from_secs(1);
 
 /// A clock that a keeper process can read too.
 pub(crate) fn monotonic() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every system has it").into()
+    clock_gettime(ClockId::Monotonic).try_into().expect("it counts up from zero")
 }
 
 #[derive(Default)]

@@ -39,7 +39,22 @@ pub(crate) struct Presence {
     pub(crate) skew_ms: i64,
     /// Secrets and programs that it lacks.
     pub(crate) faults: Vec<Finding>,
-    pub(crate) warning: Option<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// The requests of all nodes, by gate.
+pub(crate) fn total_traffic(nodes: &[Presence]) -> hashbrown::HashMap<Target, Traffic> {
+    let mut total = hashbrown::HashMap::<Target, Traffic>::new();
+    for (target, Traffic { in_flight, queued, timing }) in nodes.iter().flat_map(|node| node.traffic.clone())
+    {
+        let sum = total.entry(target).or_default();
+        *sum = Traffic {
+            in_flight: sum.in_flight + in_flight,
+            queued: sum.queued + queued,
+            timing: sum.timing.and(timing),
+        };
+    }
+    total
 }
 
 #[derive(Debug, Clone)]

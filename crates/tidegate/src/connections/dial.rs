@@ -54,7 +54,7 @@ impl Dialer {
         let endpoint = self.endpoint(secrets).await.map_err(Fault::Refused)?;
         if let Some(name) = &self.connection.adapter {
             let missing = || Fault::Refused(format!("this node has no adapter {name}"));
-            return self.adapters.get(name).ok_or_else(missing)?(endpoint).await;
+            return patiently(self.adapters.get(name).ok_or_else(missing)?(endpoint)).await;
         }
         *self.protocol.lock() = Protocol::of_url(endpoint.url.expose_secret()).map(|(protocol, _)| protocol);
         patiently(tidegate_connect::connect(endpoint)).await
@@ -82,8 +82,9 @@ impl Adapter for Dialer {
     }
 
     async fn check(&self, link: &mut Box<dyn Link>) -> Result<(), String> {
+        let masked = |fault: Fault| self.secrets.lock().clone().mask_all(&fault.to_string());
         let (checked, connection) =
-            (patiently(link.check()).await.map_err(|fault| fault.to_string()), self.connection.name.as_str());
+            (patiently(link.check()).await.map_err(masked), self.connection.name.as_str());
         match &checked {
             Ok(()) => tracing::trace!(target: "tidegate::pool", connection, "a connection passed its check"),
             Err(cause) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, TMPFS_MAGIC, statfs};
 use tidegate_core::Capacity;
-use tidegate_defs::{Command, Definitions, Job, SecretPlace, Target, Work};
+use tidegate_defs::{Command, Definitions, Name, SecretPlace, Target, Work};
 
 use crate::api::Finding;
 use crate::api::Severity::{Error, Warning};
@@ -14,22 +14,9 @@ use crate::api::Severity::{Error, Warning};
 const MOST_FAULTS: usize = 50;
 const LITTLE_ROOM: u64 = 1 << 30;
 
-pub(crate) fn local_faults(definitions: &Definitions, node: &Capacity) -> Vec<Finding> {
-    let is_bound_elsewhere = |job: &Job| {
-        let mut exclusive = definitions
-            .assignments
-            .values()
-            .filter(|each| each.exclusive && each.matcher.matches(job, None))
-            .peekable();
-        let is_here = |name: &tidegate_defs::Name| *name == node.name || node.labels.contains(name);
-        exclusive.peek().is_some()
-            && !exclusive.any(|each| each.nodes.is_empty() || each.nodes.iter().any(is_here))
-    };
-    let jobs = definitions.jobs.values().filter(|job| match job.work {
-        Work::Command(_) => node.runs_commands && !is_bound_elsewhere(job),
-        Work::Http(_) => node.runs_http && !is_bound_elsewhere(job),
-        _ => false,
-    });
+/// `jobs` are those that the node may run.
+pub(crate) fn local_faults(definitions: &Definitions, jobs: &[Name], node: &Capacity) -> Vec<Finding> {
+    let jobs = jobs.iter().filter_map(|job| definitions.jobs.get(job));
     let connections =
         definitions.connections.values().filter(|_| node.runs_connections || node.reads_sources);
     let of_jobs = jobs

@@ -7,6 +7,7 @@ use tidegate_defs::{Retention, TargetKind, Time};
 use tidegate_store::{Sweep, Unfolded};
 
 use super::Engine;
+use crate::cluster::total_traffic;
 use crate::measures::READ_EVERY;
 
 const MOST_OFTEN: Duration = Duration::from_millis(250);
@@ -30,18 +31,14 @@ impl Default for Chores {
 impl Engine {
     fn take_readings(&mut self) {
         let Some(state) = &mut self.state else { return };
-        let (now, nodes) = (self.clock.now().wall, self.published.presences());
-        let mut requests = hashbrown::HashMap::<_, (u32, u32)>::new();
-        for (target, traffic) in nodes.iter().flat_map(|node| &node.traffic) {
-            let (in_flight, queued) = requests.entry(target).or_default();
-            (*in_flight, *queued) = (*in_flight + traffic.in_flight, *queued + traffic.queued);
-        }
+        let (now, requests) = (self.clock.now().wall, total_traffic(&self.published.presences()));
         let (mut readings, mut whole) = (
             self.published.readings.lock(),
             Reading { waiting: state.waiting() as u32, ..Reading::default() },
         );
         for (target, runs) in state.take_readings() {
-            let (in_flight, queued) = requests.get(target).copied().unwrap_or_default();
+            let (in_flight, queued) =
+                requests.get(target).map_or((0, 0), |each| (each.in_flight, each.queued));
             whole.in_use += if target.kind == TargetKind::Job { runs.in_use } else { 0 };
             readings.add(
                 Some(target),
@@ -50,6 +47,7 @@ impl Engine {
             );
         }
         readings.add(None, now, whole);
+        readings.forget_others(&state.definitions().definitions);
         self.published
             .change_presence(|presence| presence.skew_ms = (Time::now().0 - self.clock.now().wall.0) / 1000);
     }

@@ -49,7 +49,7 @@ impl Engine {
                 let warning =
                     format!("started with earlier definitions, and uses version {} instead", before.version);
                 tracing::warn!(target: "tidegate::node", "this node {warning}; `tidegate apply` goes back to them");
-                self.published.change_presence(|presence| presence.warning = Some(warning));
+                self.published.change_presence(|presence| presence.warnings.push(warning));
             }
         }
         if paused {

@@ -49,7 +49,10 @@ pub(super) async fn run(task: &Task, command: &Command, tools: &Tools) -> Report
     let ended = supervise(task, tools, keeper, &orders, interruption, &mut capture).await;
     let (output, complaint) = capture.finish();
     let report = match ended {
-        Ok((Exit::Stopped, interrupted)) => interrupted.unwrap_or_else(|| task.cut_off()),
+        // A job that sets `linger` has calls that outlast its processes.
+        Ok((Exit::Stopped, interrupted)) => {
+            Report { may_be_running: true, ..interrupted.unwrap_or_else(|| task.cut_off()) }
+        }
         Ok((exit, _)) => judge(task, exit, &command.exit_codes, &complaint),
         Err(error) => {
             task.report(Verdict::Retry).saying(format!("the command's keeper process failed: {error}"))
@@ -65,9 +68,7 @@ async fn orders(
     secrets: &mut Secrets,
 ) -> Result<Orders, Report> {
     let context = task.context();
-    let unfit = |error: FillError| {
-        task.report(Verdict::Failed).saying(format!("the run no longer fits its job: {error}"))
-    };
+    let unfit = |error: FillError| task.report(Verdict::Failed).saying(super::unfit(error).to_string());
     let fill = |template| Command::fill(template, &context).map_err(unfit);
     let is_inherited = |name: &str| {
         matches!(name, "PATH" | "LANG" | "LANGUAGE")
@@ -95,7 +96,7 @@ async fn orders(
         env.push((name.clone(), value));
     }
     Ok(Orders {
-        arguments: command.arguments.iter().map(fill).collect::<Result<_, _>>()?,
+        arguments: command.fill_arguments(&context).map_err(unfit)?,
         dir: command.dir.clone(),
         user: command.user.clone(),
         env,

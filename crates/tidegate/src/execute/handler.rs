@@ -70,6 +70,16 @@ impl Attempt {
     }
 
     /// Waits until `is_stopping`.
+    ///
+    /// ```
+    /// # use tidegate::{Attempt, Failure};
+    /// async fn nap(attempt: Attempt, seconds: u64) -> Result<(), Failure> {
+    ///     tokio::select! {
+    ///         () = tokio::time::sleep(std::time::Duration::from_secs(seconds)) => Ok(()),
+    ///         () = attempt.stopping() => Err(Failure::Retry("woken early".into())),
+    ///     }
+    /// }
+    /// ```
     pub async fn stopping(&self) {
         self.stop.reaches(Urgency::Ask).await;
     }

@@ -100,9 +100,10 @@ pub(super) async fn call(
         ended = read(&mut response, &mut body, &mut secrets) => ended.is_err(),
         _ = interruption => true,
     };
-    let is_cut = may_be_running || !body.is_whole();
-    let report = answered(task, request, &response, body.into_json());
-    let warning = is_cut.then(|| "the answer's body broke off, or was too large to keep whole".into());
+    let (body, is_cut) = body.into_json(may_be_running);
+    let report = answered(task, request, &response, body);
+    let warning = (is_cut || may_be_running)
+        .then(|| "the answer's body broke off, or was too large to keep whole".into());
     let condition = if may_be_running { Condition::Spoilt } else { Condition::Clean };
     Ok((Report { may_be_running, message: report.message.clone().or(warning), ..report }, condition))
 }

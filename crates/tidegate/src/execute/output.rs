@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use tidegate_core::CUT_MARK;
 use tidegate_defs::Json;
 
 /// How much of an output that isn't JSON is kept as text.
@@ -26,10 +27,6 @@ impl Tail {
         self.bytes.extend(bytes);
     }
 
-    pub(super) fn is_whole(&self) -> bool {
-        self.written == self.bytes.len() as u64
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
@@ -39,14 +36,18 @@ impl Tail {
         (self.written - self.bytes.len() as u64, std::mem::take(&mut self.bytes).into())
     }
 
-    /// The whole stream if it is JSON; otherwise its end, as a string.
-    pub(super) fn into_json(mut self) -> Option<Json> {
+    /// The whole stream if it is JSON; otherwise its end, as a string. With whether that is only a part.
+    pub(super) fn into_json(mut self, has_broken_off: bool) -> (Option<Json>, bool) {
         let (offset, bytes) = self.take();
         let whole =
             str::from_utf8(&bytes).ok().filter(|_| offset == 0).and_then(|text| Json::parse(text).ok());
-        whole.or_else(|| {
-            let text = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(TEXT_BYTES)..]);
-            Json::from_value(Some(text.trim_end_matches(['\r', '\n'])).filter(|text| !text.is_empty())?).ok()
-        })
+        if whole.is_some() {
+            return (whole, false);
+        }
+        let is_cut = has_broken_off || offset > 0 || bytes.len() > TEXT_BYTES;
+        let mark = if is_cut { CUT_MARK } else { "" };
+        let end = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(TEXT_BYTES - mark.len())..]);
+        let text = [mark, end.trim_end_matches(['\r', '\n'])].concat();
+        (Json::from_value(&text).ok().filter(|_| !text.is_empty()), is_cut)
     }
 }

@@ -115,7 +115,7 @@ pub(super) async fn run(task: &Task, connection: &Name, tools: &Tools) -> Report
     task.report(Verdict::Retry).saying(format!("each connection ended before it could be used: {cause}"))
 }
 
-/// For work that stops when it is dropped.
+/// For work that is dropped to stop it. What it had sent may yet take effect.
 async fn race<T>(
     task: &Task,
     work: impl Future<Output = Result<T, Fault>>,
@@ -123,8 +123,11 @@ async fn race<T>(
 ) -> Result<T, Ended> {
     tokio::select! {
         biased;
-        done = work => done.map_err(|fault| task.faulted(fault)),
-        report = interruption => Err(Ok((report, Condition::Spoilt))),
+        done = work => done.map_err(|fault| {
+            let may_be_running = matches!(fault, Fault::Broken(_));
+            task.faulted(fault).map(|(report, condition)| (Report { may_be_running, ..report }, condition))
+        }),
+        report = interruption => Err(Ok((Report { may_be_running: true, ..report }, Condition::Spoilt))),
     }
 }
 

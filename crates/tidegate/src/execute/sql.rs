@@ -47,12 +47,12 @@ pub(super) async fn run(
     };
     let ended = tokio::select! {
         biased;
-        ended = database.end(result.is_ok()), if sql.transaction || result.is_err() => ended,
-        () = patience, if sql.transaction || result.is_err() => Err(Fault::Broken("the database did not answer".into())),
-        else => Ok(()),
+        ended = database.end(result.is_ok()) => ended,
+        () = patience => Err(Fault::Broken("the database did not answer".into())),
     };
     match (result, ended) {
         (Ok(rows), Ok(())) => Ok((succeeded(task, &rows), Condition::Clean)),
+        (Ok(rows), Err(_)) if !sql.transaction => Ok((succeeded(task, &rows), Condition::Spoilt)),
         (Ok(_), Err(Fault::Broken(cause))) => {
             let report =
                 task.report(Verdict::Retry).saying(format!("the commit may or may not have landed: {cause}"));

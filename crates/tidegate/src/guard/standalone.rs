@@ -75,6 +75,7 @@ impl Guards {
         Ok(guards)
     }
 
+    /// For a `[route.NAME]` of the definitions.
     pub fn guard(&self, route: &str) -> Result<Guard, Error> {
         self.route(route)?;
         let guard = self.desk.guard(&route.into());
@@ -83,6 +84,7 @@ impl Guards {
     }
 
     /// By name.
+    /// Its use, and the limits in force.
     pub fn routes(&self) -> Vec<RouteView> {
         Views::new(&self.domain.lock().state, self.presence()).routes()
     }
@@ -91,6 +93,7 @@ impl Guards {
         Ok(Views::new(&self.domain.lock().state, self.presence()).route(&name.into())?)
     }
 
+    /// Its use, and the limits in force.
     pub fn gate(&self, target: &Target) -> Result<GateView, Error> {
         Ok(Views::new(&self.domain.lock().state, self.presence()).gate(target)?)
     }

@@ -32,10 +32,7 @@ impl Handle {
     async fn act_on_ids(&self, action: Action, ids: Vec<RunId>) -> Result<Changed, Error> {
         check_count("the number of ids", ids.len(), MAX_BATCH)?;
         let results = self.send_action(action, ids.clone(), Vec::new()).await?;
-        let refused =
-            ids.into_iter().zip(&results).filter_map(|(id, result)| Some((id, result.as_ref().err()?)));
-        let skipped = refused.map(|(id, refusal)| Skipped { id, reason: refusal.to_string() }).collect();
-        Ok(Changed { changed: count_changed(&results), skipped, next: None })
+        Ok(summed(ids, &results))
     }
 
     async fn act_on_matching(&self, action: Action, selection: Selection) -> Result<Changed, Error> {
@@ -44,18 +41,20 @@ impl Handle {
             Some(state) => {
                 return Err(Error::invalid(format!("{action} does not apply to runs that are {state}")));
             }
-            None if action == Action::Hold && self.has_steps(selection.job.as_deref()) => {
-                vec![RunState::Scheduled, RunState::Waiting, RunState::Running]
-            }
-            None => action.usual_states().into(),
+            None => action.usual_states(self.has_steps(selection.job.as_deref())).into(),
         };
         let limit = check_count("limit", selection.limit.unwrap_or(MAX_BATCH), MAX_BATCH)?;
         let filter = self.filter(selection.job, selection.key, states).await?;
         // Cancelling the head of a line first would let the next run start between two pages.
         let newest_first = action == Action::Cancel && selection.limit.is_none();
         let scan = self.find(&filter, selection.cursor, newest_first, limit).await?;
-        let results = self.send_action(action, scan.found, filter.states).await?;
-        Ok(Changed { changed: count_changed(&results), skipped: Vec::new(), next: scan.stopped_at })
+        let mut results = self.send_action(action, scan.found.clone(), filter.states).await?;
+        // Those that have moved on, or been deleted, since they were found.
+        let gone = results
+            .iter_mut()
+            .filter(|result| matches!(result, Err(Refusal::NoSuchRun(_) | Refusal::WrongState { .. })));
+        gone.for_each(|result| *result = Ok(false));
+        Ok(Changed { next: scan.stopped_at, ..summed(scan.found, &results) })
     }
 
     fn has_steps(&self, job: Option<&str>) -> bool {
@@ -76,6 +75,11 @@ impl Handle {
     }
 }
 
-fn count_changed(results: &[Result<bool, Refusal>]) -> u64 {
-    results.iter().filter(|result| **result == Ok(true)).count() as u64
+fn summed(ids: Vec<RunId>, results: &[Result<bool, Refusal>]) -> Changed {
+    let refused = ids.into_iter().zip(results).filter_map(|(id, result)| Some((id, result.as_ref().err()?)));
+    Changed {
+        changed: results.iter().filter(|result| **result == Ok(true)).count() as u64,
+        skipped: refused.map(|(id, refusal)| Skipped { id, reason: refusal.to_string() }).collect(),
+        next: None,
+    }
 }

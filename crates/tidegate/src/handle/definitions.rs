@@ -7,6 +7,7 @@ use crate::Error;
 use crate::api::{Applied, Apply, StoredDefinitions};
 
 impl Handle {
+    /// Those in force, as TOML.
     pub async fn definitions(&self) -> StoredDefinitions {
         self.catch_up().await;
         let current = self.shared.published.definitions();
@@ -30,9 +31,8 @@ impl Handle {
         loop {
             let current = self.shared.published.definitions();
             let (sources, version) = (sources.clone(), current.version);
-            let planning =
-                tokio::task::spawn_blocking(move || plan(&current.definitions, &sources, prune, version));
-            let (definitions, applied) = planning.await.map_err(|_| Error::Stopped)??;
+            let planning = crate::try_blocking(move || plan(&current.definitions, &sources, prune, version));
+            let (definitions, applied) = planning.await?;
             if dry_run || applied.changes.is_empty() {
                 return Ok(applied);
             }

@@ -34,9 +34,14 @@ impl Handle {
 
     async fn look_for_faults(&self) {
         let (current, own) = (self.shared.published.definitions(), self.shared.published.presence().capacity);
-        let faults =
-            tokio::task::spawn_blocking(move || doctor::local_faults(&current.definitions, &own)).await;
-        self.shared.published.change_presence(|presence| presence.faults = faults.unwrap_or_default());
+        let name = own.name.clone();
+        let jobs = self.read(move |state, _| {
+            let is_here = |job: &&Name| state.nodes_for(job).is_some_and(|nodes| nodes.contains(&&name));
+            state.definitions().definitions.jobs.keys().filter(is_here).cloned().collect::<Vec<_>>()
+        });
+        let Ok(jobs) = jobs.await else { return };
+        let faults = crate::blocking(move || doctor::local_faults(&current.definitions, &jobs, &own)).await;
+        self.shared.published.change_presence(|presence| presence.faults = faults);
     }
 
     /// So that another node's doctor knows of this one's.

@@ -57,6 +57,17 @@ impl Handle {
         Ok(EventPage { events, next })
     }
 
+    /// Reads stored events in order, and by default then follows new ones.
+    ///
+    /// ```no_run
+    /// # async fn page(node: tidegate::Handle) -> Result<(), tidegate::Error> {
+    /// let query = tidegate::api::EventQuery { types: Some("run.failed,gate.*".into()), ..Default::default() };
+    /// let mut reader = node.events(query).await?;
+    /// while let Some(events) = reader.next().await? {
+    ///     events.iter().for_each(|event| println!("{}: {}", event.subject, event.message));
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn events(
         &self,
         EventQuery { after, last, types, subjects, follow }: EventQuery,

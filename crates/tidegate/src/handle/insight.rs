@@ -36,6 +36,7 @@ impl Handle {
         .await
     }
 
+    /// What the runs at the front of a job's line wait for.
     pub async fn backlog(&self, job: &str) -> Result<Backlog, Error> {
         let job = Name::from(job);
         let found = self.read(move |state, now| {
@@ -92,6 +93,7 @@ impl Handle {
         }
     }
 
+    /// Since this node started.
     pub fn counters(&self) -> Counters {
         let mut counters = self.shared.published.counters.lock().clone();
         counters.refused = self.shared.published.desk.refusals();

@@ -12,6 +12,7 @@ const USUAL_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
 
 impl Handle {
+    /// One page, newest first. Pass its `next` as the cursor for more.
     pub async fn runs(&self, query: RunQuery) -> Result<RunPage, Error> {
         let limit = check_count("limit", query.limit.unwrap_or(USUAL_PAGE), LARGEST_PAGE)?;
         let filter = self.filter(query.job, query.key, query.state.into_iter().collect()).await?;
@@ -21,6 +22,7 @@ impl Handle {
         Ok(RunPage { runs, next: stopped_at })
     }
 
+    /// Cheaper than [`run`](Self::run), since it reads no input or output.
     pub async fn summary(&self, run: RunId) -> Result<RunSummary, Error> {
         self.summaries(vec![run]).await?.pop().ok_or(Refusal::NoSuchRun(run).into())
     }

@@ -62,7 +62,15 @@ impl Handle {
         if file.exists() {
             return Err(Error::invalid(format!("{} exists, and was left as it is", file.display())));
         }
-        self.query(move |reader| reader.back_up(&file)).await
+        self.query(move |reader| reader.back_up(&file)).await?;
+        // A store that can't be written is the one most in need of a backup.
+        let _ = self
+            .change(|turn, user| {
+                turn.audit(tidegate_defs::EventKind::Backup, "store", user, "a backup is taken".into());
+                Ok(true)
+            })
+            .await;
+        Ok(())
     }
 
     /// Room for large temporary files.
@@ -82,6 +90,6 @@ fn view(state: &State, presence: &Presence, silence: Option<Duration>) -> NodeVi
         draining: presence.draining,
         paused: state.pause_of(&Target::node(capacity.name.clone())).cloned(),
         silent_ms: silence.map(|silence| silence.as_millis() as u64),
-        warning: presence.warning.clone(),
+        warning: (!presence.warnings.is_empty()).then(|| presence.warnings.join("; ")),
     }
 }

@@ -66,6 +66,7 @@ impl Handle {
         self.change(move |turn, user| turn.attach(&policy, &target, user).map(|()| true)).await.map(drop)
     }
 
+    /// The definitions' limits apply again.
     pub async fn detach(&self, target: Target) -> Result<(), Error> {
         self.change(move |turn, user| turn.detach(&target, user).map(|()| true)).await.map(drop)
     }

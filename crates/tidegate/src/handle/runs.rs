@@ -69,6 +69,7 @@ impl Handle {
         Ok((view(row, input, Vec::new(), Some(*live)), true))
     }
 
+    /// As it is now. [`wait`](Self::wait) gives it once it has finished.
     pub async fn run(&self, run: RunId) -> Result<Run, Error> {
         // Memory first: if the run moves on in between, the store's newer word wins.
         let live = self.read(move |state, _| state.live(run)).await?;

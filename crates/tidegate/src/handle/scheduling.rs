@@ -9,8 +9,8 @@ use tidegate_defs::{
 };
 
 use super::{Handle, check_count};
-use crate::Error;
 use crate::api::{NewSchedule, PeriodQuery, Periods, TickQuery, Ticks};
+use crate::{Error, try_blocking};
 
 const MOST_TICKS: usize = 1000;
 const MOST_PERIODS: usize = 10_000;
@@ -28,7 +28,7 @@ impl Handle {
             .map_err(|error| Error::invalid(format!("the schedule is {error}")))?;
         let keys = keys.to_value().expect("a schedule is an object");
         let (name, current) = (name.to_owned(), self.shared.published.definitions());
-        let named = off_thread(move || {
+        let named = try_blocking(move || {
             NamedSchedule::new(&name, keys, &input, &current.definitions).map_err(invalid)
         });
         let named = named.await?;
@@ -55,7 +55,7 @@ impl Handle {
             }
         });
         let (schedules, current, now) = found.await??;
-        off_thread(move || {
+        try_blocking(move || {
             let calendars = &current.definitions.calendars;
             let zone_of = |at: usize| shown_in.as_ref().unwrap_or(&schedules[at].zone);
             let first = |at: usize| {
@@ -80,7 +80,7 @@ impl Handle {
         let definitions = &self.shared.published.definitions().definitions;
         let found = definitions.calendars.get(calendar).cloned();
         let found = found.ok_or_else(|| Refusal::undefined(Target::calendar(calendar), definitions))?;
-        off_thread(move || Periods::of(&found, query)).await
+        try_blocking(move || Periods::of(&found, query)).await
     }
 }
 
@@ -101,11 +101,4 @@ impl Periods {
         let zone = calendar.zone.iana_name().unwrap_or("UTC").into();
         Ok(Self { zone, periods, has_run_out: calendar.period_from(to).is_none() })
     }
-}
-
-/// A rule that rarely fires can take a while to search.
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopped)?
 }

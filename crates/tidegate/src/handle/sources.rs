@@ -28,6 +28,10 @@ impl Handle {
         self.ask(|reply| Input::Write(Write::Deliver(Box::new(Deliver { source, arrivals, reply })))).await
     }
 
+    pub(crate) async fn is_ordered(&self, job: Name) -> Result<bool, Error> {
+        self.read(move |state, _| state.is_ordered(&job)).await
+    }
+
     pub(crate) async fn seen_by(&self, source: Name) -> Result<Vec<Name>, Error> {
         self.read(move |state, _| state.seen_by(&source).cloned().collect()).await
     }

@@ -11,6 +11,7 @@ use crate::cluster::Presence;
 use crate::views::Views;
 
 impl Handle {
+    /// Every node, job, gate, route, source and connection.
     pub async fn status(&self) -> Result<Status, Error> {
         let (nodes, jobs) = (self.nodes().await?, self.jobs().await?);
         let definitions_version = self.shared.published.definitions().version;

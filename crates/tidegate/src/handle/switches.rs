@@ -45,8 +45,8 @@ impl Handle {
     }
 
     async fn in_flight(&self, target: Target) -> Result<Stopped, Error> {
-        let traffic = self.presences().into_iter().flat_map(|node| node.traffic);
-        let requests = traffic.filter(|(gate, _)| *gate == target).map(|(_, each)| each.in_flight).sum();
+        let requests =
+            crate::cluster::total_traffic(&self.presences()).get(&target).map_or(0, |each| each.in_flight);
         self.read(move |state, _| Stopped {
             attempts: state.running_under(&target),
             requests,

@@ -21,6 +21,7 @@ impl Handle {
         format!("tg_{}", hex::encode(random_bytes::<24>()))
     }
 
+    /// The answer is the only place where the token can be read, since the store keeps its hash.
     pub async fn create_token(&self, NewToken { user, role, jobs }: NewToken) -> Result<Created, Error> {
         if !jobs.is_empty() && !matches!(role, Role::Submitter | Role::Worker) {
             return Err(Error::invalid("only a submitter or a worker can be limited to some jobs"));

@@ -6,7 +6,6 @@ use std::convert::Infallible;
 use futures_util::FutureExt;
 use tidegate_connect::{Delivery, Fault, Subscription};
 use tidegate_core::Arrival;
-use tidegate_defs::Target;
 
 use super::body;
 use super::reader::{End, Reader};
@@ -20,7 +19,10 @@ pub(super) async fn read(reader: &mut Reader) -> Result<Infallible, End> {
     let mut lease = reader.until_stopped(reader.lease()).await?.expect("a subscriber has a connection");
     let _kept = pool.as_ref().map(|pool| pool.keep_one());
     let name = format!("tidegate-{}-{}", reader.handle.published().identity, source.name);
-    let subscribe = lease.broker()?.subscribe(&source.feed, &name, is_ordered(reader));
+    // A second consumer would overtake what the first has not acknowledged.
+    let is_alone = reader.handle.is_ordered(source.job.clone()).await;
+    let is_alone = is_alone.map_err(|error| Fault::Refused(error.to_string()))?;
+    let subscribe = lease.broker()?.subscribe(&source.feed, &name, is_alone);
     let subscription = reader.until_stopped(subscribe).await?;
     reader.is_well();
     loop {
@@ -32,14 +34,6 @@ pub(super) async fn read(reader: &mut Reader) -> Result<Infallible, End> {
         }
         broke.map_or(Ok(()), Err)?;
     }
-}
-
-/// A second consumer would overtake what the first has not acknowledged.
-fn is_ordered(reader: &Reader) -> bool {
-    let (definitions, job) =
-        (&reader.handle.published().definitions().definitions, Target::job(reader.source.job.clone()));
-    let mut gates = definitions.gates_of(&job).iter().cloned().map(Target::gate).chain([job.clone()]);
-    gates.any(|gate| definitions.layer(&gate).is_some_and(|layer| layer.limits().ordered))
 }
 
 /// All that has come already. With the fault that ended them, since those at QoS 0 never come again.

@@ -28,6 +28,8 @@ impl TlsFiles {
 pub(super) struct Port {
     pub(super) listener: Listener,
     pub(super) url: String,
+    /// For other machines, if it listens for them.
+    pub(super) public_url: String,
     pub(super) is_local: bool,
 }
 
@@ -39,14 +41,17 @@ impl Port {
             .with_context(|| format!("can't listen on {address}{purpose}"))?;
         let mut address = tcp.local_addr()?;
         let is_local = address.ip().is_loopback();
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let mut public_url = format!("{scheme}://{address}");
         if address.ip().is_unspecified() {
+            public_url = format!("{scheme}://{}:{}", nix::unistd::gethostname()?.display(), address.port());
             address.set_ip(if address.is_ipv4() {
                 Ipv4Addr::LOCALHOST.into()
             } else {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
-        Ok(Self { listener: Listener::from(tcp).with_tls(tls), url, is_local })
+        let url = format!("{scheme}://{address}");
+        Ok(Self { listener: Listener::from(tcp).with_tls(tls), url, public_url, is_local })
     }
 }

@@ -51,16 +51,19 @@ impl Routes {
                 if let Some(listener) = listener {
                     return listener;
                 }
-                let mut has_warned = false;
+                let mut warning: Option<String> = None;
                 loop {
                     drop(definitions.wait_for(|versioned| has_routes(versioned)).await);
                     match bind(address, tls.clone())
                         .await
                         .and_then(|listener| announce(&listener).map(|()| listener))
                     {
-                        Ok(listener) => return listener,
-                        Err(error) if !std::mem::replace(&mut has_warned, true) => {
-                            handle.warn(format!("{error:#}"))
+                        Ok(listener) => {
+                            warning.inspect(|warning| handle.withdraw_warning(warning));
+                            return listener;
+                        }
+                        Err(error) if warning.is_none() => {
+                            handle.warn(warning.insert(format!("{error:#}")).clone())
                         }
                         Err(_) => {}
                     }

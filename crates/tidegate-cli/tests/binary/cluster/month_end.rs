@@ -14,6 +14,9 @@ fn the_month_is_closed_although_a_node_is_killed_in_the_middle() {
     for file in ["holidays.ics", "ledger.py"] {
         std::fs::copy(example.join(file), home.path(file)).unwrap();
     }
+    // The first attempt to lock lasts until it is killed.
+    let pause = "time.sleep(300 if os.environ['TIDEGATE_ATTEMPT'] == '1' else 0)";
+    home.write("ledger.py", home.read("ledger.py").replace("time.sleep(1)", pause));
     // The test may run during the example's maintenance, or at its tick.
     let definitions = std::fs::read_to_string(example.join("tidegate.toml")).unwrap();
     let definitions = definitions
@@ -50,7 +53,9 @@ fn the_month_is_closed_although_a_node_is_killed_in_the_middle() {
     front.await_state(step("reconcile"), "awaiting");
     has(front.cli(&["why", &close.to_string()]), "step reconcile is run");
 
-    let postings = post(40);
+    // At any hour, they then take longer than the bank does to answer.
+    front.cli(&["limit", "job/post", "concurrency=1"]);
+    let postings = post(60);
     let bank = home.program(home.path("ledger.py").to_str().unwrap()).arg("bank").output().unwrap();
     has(String::from_utf8_lossy(&bank.stdout), "\"accepted\":true");
     until("the lock", || home.read("books/journal").contains("lock\n").then_some(()));
@@ -58,6 +63,7 @@ fn the_month_is_closed_although_a_node_is_killed_in_the_middle() {
     let victim = usize::from(front.run(lock)["attempts"][0]["node"] == "big1");
     big[victim].kill();
     assert!(front.count("post", "waiting") > 0, "the lock waited for all of the postings");
+    front.cli(&["limit", "job/post", "--clear"]);
     big[victim].up();
 
     let closed = front.finished(close);

@@ -53,6 +53,8 @@ fn an_invalid_submission_in_sql_becomes_a_failed_run() {
     });
     until("the runs", || (node.count("echo", "failed") == 4).then_some(()));
     (1..).zip(cases).for_each(|(id, (_, cause))| has(&node.run(id)["error"], cause));
+    has(node.cli_error(&["replay", "--job", "echo"]), "input.n is missing");
+    has(node.cli_error(&["replay", "3"]), "only keeps what could not be read");
     has(
         database.sql("SELECT tidegate.submit('echo', domain => 'other')").unwrap_err(),
         "there is no Tidegate domain other",
@@ -60,20 +62,39 @@ fn an_invalid_submission_in_sql_becomes_a_failed_run() {
 }
 
 #[test]
+fn a_run_that_did_not_fit_gets_its_key_when_it_is_replayed() {
+    let database = Postgres::start();
+    let node = Server::node(ECHO, &url(database.port), &[]);
+    database
+        .sql(r#"SELECT tidegate.submit(job, '{"n": 7}', idempotency_key => 'k') FROM unnest(ARRAY['plain', 'keyed', 'keyed']) job"#)
+        .unwrap();
+    until("the runs", || (node.get("/v1/runs")["runs"][1]["state"] == "failed").then_some(()));
+    node.write("more.toml", "[job.plain]\nworker = true\n[job.keyed]\nworker = true\nkey = '{{ input.n }}'");
+    node.cli(&["apply", "more.toml"]);
+    node.cli(&["replay", "1", "2"]);
+    assert_eq!([1, 2, 3].map(|id| node.run(id)["state"].clone()), ["waiting", "cancelled", "waiting"]);
+    assert_eq!((&node.run(3)["key"], &node.run(3)["input"]), (&json!("7"), &json!({"n": 7})));
+    has(&node.await_events("operator.replay", 2)[0]["message"], "run 2 is submitted anew, as run 3");
+    has(node.cli_error(&["replay", "2"]), "submitted anew already");
+}
+
+#[test]
 fn the_light_client_needs_only_the_right_to_submit() {
+    const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
     let database = Postgres::start();
     let node = Server::node(ECHO, &url(database.port), &[]);
     database.administer("CREATE ROLE shop LOGIN");
     database.sql("GRANT USAGE ON SCHEMA tidegate TO shop").unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let client = tidegate::Client::connect(&url(database.port).replace("//app", "//shop"), "default").await.unwrap();
-        let runs = vec![tidegate::Submission::new("echo", &json!({"n": 7})).unwrap().priority(9)];
+        let runs = vec![tidegate::Submission::new("echo", &json!({"n": 7})).unwrap().priority(9).traceparent(TRACE.parse().ok())];
         has(client.submit(runs.clone()).await.unwrap_err(), "permission denied");
-        database.sql("GRANT EXECUTE ON FUNCTION tidegate.submit(text, text, text, integer, timestamptz, text, text) TO shop").unwrap();
+        database.sql("GRANT EXECUTE ON FUNCTION tidegate.submit(text, text, text, integer, timestamptz, text, text, text) TO shop").unwrap();
         client.submit(runs).await.unwrap();
     });
     until("the run", || (node.count("echo", "succeeded") == 1).then_some(()));
     assert_eq!((&node.run(1)["user"], &node.run(1)["priority"]), (&json!("shop"), &json!(9)));
+    assert_eq!(database.sql("SELECT trace FROM tidegate.runs").unwrap(), TRACE);
 }
 
 #[test]

@@ -71,6 +71,7 @@ fn each_node_in_turn_can_have_the_whole_limit_and_a_policy_reaches_all() {
     let fill = |node: &Server, limit: usize| {
         let held: Vec<Wire> = (0..limit + 2).map(|_| node.begin("/hold")).collect();
         counted.await_running(limit);
+        nodes[0].await_field("gates/erp", "in_flight", limit);
         nodes[0].await_field("routes/erp", "queued", 2);
         assert_eq!(
             (nodes[0].get("/v1/gates/erp")["in_flight"].as_u64(), counted.most()),
@@ -126,6 +127,7 @@ fn routes_keep_serving_within_the_limit_while_the_store_is_down() {
 #[test]
 fn the_share_of_a_node_that_is_cut_off_or_killed_comes_back() {
     let mut cluster = three("concurrency = 9");
+    cluster.nodes.iter().chain(&cluster.nodes).for_each(Server::await_shares);
     cluster.proxies[0].set(Fault::Stall);
     cluster.nodes[1].kill();
     let _held: Vec<Wire> = (0..9).map(|_| cluster.nodes[2].begin("/hold")).collect();

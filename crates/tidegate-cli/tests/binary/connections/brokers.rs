@@ -98,6 +98,12 @@ fn rabbitmq_confirms_what_is_published_and_its_sources_obey_limits_and_pauses() 
         (&json!("eyJ0byI6InJhdyJ9"), &json!({"who": "send"}), &json!("raw"))
     );
 
+    let of_one_id = ["first", "first", "second"].map(|body| (Some("id".to_owned()), body.into()));
+    broker.publish("raw", of_one_id);
+    await_count(&server, "raw", "failed", 1);
+    has(&runs(&server, "raw")[2]["error"], "and another body");
+    assert_eq!(server.count("raw", "waiting"), 2);
+
     let bad = [&b"{oops"[..], b"\xff\x00", b"{}", &vec![b' '; 3 << 20]].map(|body| (None, body.to_vec()));
     let same = [(None, b"\xef\xbb\xbf{\"n\": 0}\r\n".to_vec()), (None, b"{\"n\": 0}".to_vec())];
     broker.publish("in", bad.into_iter().chain(same).chain(numbered(1..9)));
@@ -189,7 +195,8 @@ fn the_example_sums_two_sources_and_publishes_the_workload_topics() {
     let example = example
         .replace(":1883", &format!(":{}", broker.port))
         .replace("\"100/s\"", "\"100/8s\"")
-        .replace("\"2s\"", "\"8s\"");
+        .replace("\"2s\"", "\"8s\"")
+        .replace("timeout = \"1s\"", "timeout = \"5s\"");
     let server = Server::start(&example);
     let mut listener = broker.client("mosquitto_sub");
     let mut listener = Process(
@@ -211,7 +218,7 @@ fn the_example_sums_two_sources_and_publishes_the_workload_topics() {
     until("seventy", || (total() >= 70).then_some(()));
     assert!(server.events("rate.*").is_empty());
     broker.publish("orders/shop", &lines(0..50));
-    broker.publish("orders/shop", "{\"seconds\": 1.5}\n");
+    broker.publish("orders/shop", "{\"seconds\": 8}\n");
     let node = server.get("/v1/status")["nodes"][0]["name"].as_str().unwrap().to_owned();
     let expected = ["AboveThreshold", "BelowThreshold", "ProcessingTimeout", "ProcessingFinished"]
         .map(|what| format!("IBM/IntegrationBus/{node}/WorkloadManagement/{what}/default/orders"));

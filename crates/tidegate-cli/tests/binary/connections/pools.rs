@@ -159,10 +159,11 @@ fn wait_timeout_ends_a_wait_with_the_pools_counts() {
         "max = 1\nwait_timeout = '200ms'\n[source.rows]\nconnection = 'db'\nquery = 'SELECT 1 AS id WHERE false'\njob = 'pid'\npoll_max = '50ms'",
     );
     server.submit("hold", json!({}));
-    has(
-        &super::await_source(&server, "rows", "failing")["problem"],
-        "pool db gave no connection within 200ms: of at most 1, 1 in use",
-    );
+    // The first look may time out while the connection is still being opened.
+    until("the counts", || {
+        let problem = super::await_source(&server, "rows", "failing")["problem"].to_string();
+        problem.contains("pool db gave no connection within 200ms: of at most 1, 1 in use").then_some(())
+    });
 }
 
 #[test]

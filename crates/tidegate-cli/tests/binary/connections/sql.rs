@@ -28,6 +28,36 @@ pub(super) fn on_mariadb(database: &Mariadb, rest: &str) -> Server {
 }
 
 #[test]
+fn a_run_leaves_nothing_in_its_session_on_postgres() {
+    let database = Postgres::start();
+    let look = "SELECT pg_backend_pid() AS pid, current_setting('search_path') AS path, \
+        to_regclass('pg_temp.t') AS t, (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory') AS locks";
+    let set = "SELECT set_config('search_path', 'other', false), pg_advisory_lock(1)";
+    let server = Server::start(&format!(
+        "[connection.db]\nurl = '{}'\nmax = 1\n{}{}{}",
+        url(database.port),
+        job("look", look, ""),
+        job("set", set, ""),
+        job("make", "CREATE TEMP TABLE t (n int)", "sql.transaction = false"),
+    ));
+    let before = output_text(&server, "look", "{}");
+    for job in ["set", "make"] {
+        output_text(&server, job, "{}");
+        assert_eq!(output_text(&server, "look", "{}"), before);
+    }
+}
+
+#[test]
+fn a_run_leaves_nothing_in_its_session_on_mariadb() {
+    let database = Mariadb::start();
+    let jobs = job("look", "SELECT connection_id(), @@time_zone, @who", "")
+        + &job("set", "SET time_zone = '+02:00', @who = 'me'", "");
+    let server = on_mariadb(&database, &format!("max = 1\n{jobs}"));
+    let [before, _, after] = ["look", "set", "look"].map(|job| output_text(&server, job, "{}"));
+    assert!(before == after && after.contains("+00:00"), "{before} {after}");
+}
+
+#[test]
 fn values_keep_their_meaning_on_postgres_even_behind_a_pooler() {
     let database = Postgres::start();
     let bouncer = Bouncer::start(&database);

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{free_port, until};
+use crate::support::until;
 
 pub struct Browser {
     driver: Child,
@@ -19,7 +19,7 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let (port, folder) = (tidegate_lab::lasting_port(), TempDir::new().unwrap());
         let mut driver = Command::new("chromedriver");
         driver.arg(format!("--port={port}")).env("TMPDIR", folder.path()).env("HOME", folder.path());
         let driver = driver.process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -12,10 +12,6 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Backend, Reply, Server, until};
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
 
 #[derive(Debug)]
 pub struct Answer {
@@ -104,6 +100,13 @@ impl Server {
         until(&format!("{field} of {path} to be {value}"), || {
             (self.get(&format!("/v1/{path}"))[field] == value).then_some(())
         });
+    }
+
+    /// A request waits only so long for its node's first share, whatever its `max_wait`.
+    pub fn await_shares(&self) {
+        // Once the proxy answers, it has asked for them. The second read comes after that turn.
+        self.wire().send("nonsense\r\n\r\n").answer();
+        (0..2).for_each(|_| _ = self.get("/v1/routes"));
     }
 
     pub fn events(&self, kind: &str) -> Vec<Value> {

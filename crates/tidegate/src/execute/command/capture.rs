@@ -85,7 +85,7 @@ impl<'a> Capture<'a> {
     /// Sends the rest of the log ahead of the result. Gives the output, and the end of stderr.
     pub(super) fn finish(mut self) -> (Option<Json>, String) {
         self.flush();
-        (self.stdout.0.into_json(), String::from_utf8_lossy(&self.stderr.0.take().1).trim().into())
+        (self.stdout.0.into_json(false).0, String::from_utf8_lossy(&self.stderr.0.take().1).trim().into())
     }
 }
 
