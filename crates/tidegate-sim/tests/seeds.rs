@@ -54,7 +54,7 @@ fn the_checker_notices_each_sabotage() {
     ] {
         let caught = (0..120)
             .filter(|seed| simulate(*seed, Some(sabotage)).is_err_and(|found| found.promise == promise));
-        assert!(caught.count() >= 10, "{sabotage:?} goes unnoticed");
+        assert!(caught.take(10).count() == 10, "{sabotage:?} goes unnoticed");
     }
 }
 
@@ -83,6 +83,6 @@ fn the_checker_notices_each_scheduling_rule_that_is_left_out() {
         let is_caught = |seed: &u64| {
             simulate_scheduling(*seed, Some(sabotage)).is_err_and(|found| found.promise == promise)
         };
-        assert!((0..60).filter(is_caught).count() >= 10, "{sabotage:?} goes unnoticed");
+        assert!((0..60).filter(is_caught).take(10).count() == 10, "{sabotage:?} goes unnoticed");
     }
 }

@@ -1,5 +1,7 @@
 //! Nothing starts that shouldn't, and nothing waits that needn't.
 
+use std::collections::BTreeMap;
+
 use tidegate_core::{Now, ReasonCode, RunId, Start, State};
 
 use super::{Attempt, Checker, Promise, Run, Taken, Violation, ensure};
@@ -58,9 +60,11 @@ impl Checker {
         ensure(!self.is_recovering && self.can_take(node, &run.job), Promise::Limit, || {
             format!("run {id} started with no free slot")
         })?;
-        let better = self.runs.iter().find(|(other, each)| {
-            self.nodes.len() == 1 && each.priority > run.priority && self.could_start(**other, &[node], now)
-        });
+        let could = if self.nodes.len() == 1 { self.runs_that_could_start(&[node], now) } else { Vec::new() };
+        let better = could
+            .iter()
+            .map(|other| (other, &self.runs[other]))
+            .find(|(_, each)| each.priority > run.priority);
         ensure(better.is_none(), Promise::Priority, || format!("run {id} went before {better:?}"))?;
 
         let (key, cost) = (run.key.clone(), run.cost);
@@ -90,9 +94,11 @@ impl Checker {
         nodes: &[usize],
         now: Now,
     ) -> Result<(), Violation> {
-        let could = self.runs.keys().filter(|id| self.could_start(**id, nodes, now));
-        self.startable =
-            could.map(|id| (*id, self.startable.get(id).copied().unwrap_or(now.steady.0))).collect();
+        let could = self.runs_that_could_start(nodes, now);
+        self.startable = could
+            .into_iter()
+            .map(|id| (id, self.startable.get(&id).copied().unwrap_or(now.steady.0)))
+            .collect();
         let patience = if self.nodes.len() == 1 { 0 } else { ROOM_LEFT_TO_OTHERS };
         for (id, run) in self.runs.iter().filter(|(_, run)| run.ended.is_none() && run.attempt.is_none()) {
             ensure(
@@ -112,27 +118,32 @@ impl Checker {
         Ok(())
     }
 
-    /// True only if that is certain.
-    fn could_start(&self, id: RunId, nodes: &[usize], now: Now) -> bool {
+    fn runs_that_could_start(&self, nodes: &[usize], now: Now) -> Vec<RunId> {
+        let has_taker = |job: &&String| {
+            self.job(job).kind != Kind::Remote && nodes.iter().any(|node| self.can_take(*node, job))
+        };
+        let taken: Vec<&String> = self.rules.jobs.keys().filter(has_taker).collect();
+        let counted = self.rules.gates.keys().map(|gate| (gate, self.counted_in(gate))).collect();
+        let open = self.runs.iter().filter(|(_, run)| run.ended.is_none() && taken.contains(&&run.job));
+        open.map(|(id, _)| *id).filter(|id| self.could_start(*id, &counted, now)).collect()
+    }
+
+    /// For a run that some node could take. True only if that is certain.
+    fn could_start(&self, id: RunId, counted: &BTreeMap<&String, Vec<&String>>, now: Now) -> bool {
         let (run, at) = (&self.runs[&id], now.steady.0);
         let is_due =
-            run.ended.is_none() && run.attempt.is_none() && !run.held && run.not_before <= now.wall.0;
-        let Some(job) = self.rules.jobs.get(&run.job).filter(|_| is_due && now.wall.0 < run.expires_at)
-        else {
-            return false;
-        };
+            run.attempt.is_none() && !run.held && (run.not_before..run.expires_at).contains(&now.wall.0);
         let is_open = |(name, gate): (&String, &Gate)| {
             if self.is_shut(name, Some(run), at) || self.is_contended(name, &run.key, at) {
                 return false;
             }
-            let held = self.counted_in(name);
+            let held = &counted[name];
             has_room(gate, held.len() + self.rules.reserve(name), held.iter().filter(|key| ***key == run.key).count())
                 // A costlier run may be waiting for its turn.
                 && self.within_rates(name, gate, run, MAX_COST, at - MILLISECOND, MOST_INHERITED)
                 && self.ahead_of(id, name, gate).is_none()
         };
-        let has_taker = job.kind != Kind::Remote && nodes.iter().any(|node| self.can_take(*node, &run.job));
-        has_taker && !self.is_recovering && self.rules.gates_of(&run.job).all(is_open)
+        is_due && !self.is_recovering && self.rules.gates_of(&run.job).all(is_open)
     }
 
     /// The keys of all that the node is entitled to count in a gate.
