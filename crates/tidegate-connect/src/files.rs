@@ -91,6 +91,11 @@ pub(crate) fn name_of(path: &str) -> String {
     path.rsplit('/').next().unwrap_or_default().into()
 }
 
+/// `None` too from a server that lets a file be read, but not be looked at.
+async fn standing(files: &mut dyn Files, path: &str) -> Result<Option<Entry>> {
+    files.look(path).await.or_else(|fault| if fault.ends_the_connection() { Err(fault) } else { Ok(None) })
+}
+
 /// Writes under the name `temporary`, in the same folder, until the file is whole. Gives its size.
 pub async fn copy(
     origin: &mut dyn Files,
@@ -105,6 +110,7 @@ pub async fn copy(
         |fault: Fault| fault.during(format!("can't read {from}")),
         |fault: Fault| fault.during(format!("can't write {to}")),
     );
+    let before = standing(origin, from).await.map_err(reading).map_err(Fault::before_sending)?;
     let mut reader = origin.open(from).await.map_err(reading).map_err(Fault::before_sending)?;
     let mut writer = match target.create(&temporary).await {
         Err(Fault::Refused(_)) => {
@@ -130,6 +136,9 @@ pub async fn copy(
         }
         reader.finish(false).await.map_err(reading)?;
         writer.finish(true).await.map_err(writing)?;
+        if standing(origin, from).await.map_err(reading)? != before {
+            return Err(Fault::Refused(format!("{from} changed while it was being copied")));
+        }
         target.rename(&temporary, to).await.map_err(writing)?;
         target.sync_folder(folder).await.map_err(writing).map(|()| size)
     };

@@ -82,6 +82,8 @@ impl Action {
 pub struct Finished {
     pub state: RunState,
     pub ticket: Ticket,
-    /// Only of one that has never been checked against its job.
+    /// It has never been checked against its job.
+    pub is_unchecked: bool,
+    /// Only of such a run, and only of so many in one turn.
     pub input: Option<Json>,
 }

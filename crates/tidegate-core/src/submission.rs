@@ -114,7 +114,7 @@ pub struct Prepared {
 impl Prepared {
     /// For a run that is recorded only to be failed. It keeps what can be stored, for a replay.
     pub(crate) fn unchecked(mut submission: Submission) -> Self {
-        submission.idempotency_key.take_if(|key| !is_identity(key));
+        submission.idempotency_key.take_if(|key| !is_identity(key) || crate::parent_of(key).is_some());
         let key = submission.key.clone().filter(|key| key.len() <= MAX_KEY_BYTES).unwrap_or_default();
         let priority =
             submission.priority.filter(|priority| *priority <= MAX_PRIORITY).unwrap_or(USUAL_PRIORITY);

@@ -49,11 +49,13 @@ impl Reader {
     /// Writes the domain as it is now to a new SQLite file, which a node can serve.
     pub fn back_up(&self, path: &Path) -> Result<()> {
         let (store, _) = Sqlite::open(path)?;
-        self.read(|snapshot| copy(snapshot, &mut store.sink()?))
+        // The domain goes on, and receivers know its later runs by their ids.
+        self.read(|snapshot| copy(snapshot, &mut store.sink()?, tidegate_core::leap))
     }
 }
 
-pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink) -> Result<()> {
+/// `last_run` gives the id that the copy's new runs come after.
+pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink, last_run: fn(u64) -> u64) -> Result<()> {
     for (table, columns) in TABLES {
         let (names, kinds): (Vec<&str>, Vec<&str>) =
             columns.split(' ').map(|each| each.split_once(':').unwrap_or((each, ""))).unzip();
@@ -69,7 +71,8 @@ pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink) -> Result<()> {
         to.flush()?;
     }
     let identity = from.all("SELECT identity FROM @head", &[], |row| row.name(0))?.concat();
-    to.commit(load::head(from)?.unwrap_or_default(), &identity)
+    let head = load::head(from)?.unwrap_or_default();
+    to.commit(Head { last_run: last_run(head.last_run), ..head }, &identity)
 }
 
 fn values<'a>(row: &'a dyn Row, kinds: &[&str]) -> Result<Vec<Value<'a>>> {

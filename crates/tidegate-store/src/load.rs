@@ -18,6 +18,7 @@ use crate::{Fetched, Material, Needs, StoreError, attempts, events, starts};
 const TICKETS: &str =
     "SELECT id, job, key, priority, cost, position, CAST(octet_length(input) AS bigint), submitter,
     expires_at, not_before FROM @runs WHERE id BETWEEN $1 AND $2";
+const UNCHECKED_BYTES_AT_ONCE: usize = 64 << 20;
 const BLOCKS_AT_ONCE: usize = 512;
 
 pub(crate) fn head(snapshot: &dyn Snapshot) -> Result<Option<Head>> {
@@ -106,12 +107,18 @@ pub(crate) fn fetch(
 fn finished(snapshot: &dyn Snapshot, runs: &[RunId]) -> Result<HashMap<RunId, Finished>> {
     let (mut ended, mut finished, mut unchecked) = (standings(snapshot, runs)?, HashMap::new(), Vec::new());
     ended.retain(|_, standing| standing.end.is_some());
+    let mut bytes = 0;
     snapshot.for_pairs(TICKETS, &ranges(ended.keys().map(|run| run.0)), &mut |row| {
         let (run, standing) = (row.id(0)?, &ended[&row.id(0)?]);
         let ticket = ticket(row, standing)?;
-        unchecked
-            .extend((standing.place.is_none() && row.time(8)? == Some(Ticket::UNCHECKED)).then_some(run));
-        finished.extend(standing.end.map(|(state, _)| (run, Finished { state, ticket, input: None })));
+        let is_unchecked = standing.place.is_none() && row.time(8)? == Some(Ticket::UNCHECKED);
+        if is_unchecked && !tidegate_core::is_unreadable(&ticket.user) && bytes < UNCHECKED_BYTES_AT_ONCE {
+            bytes += row.number::<usize>(6)?;
+            unchecked.push(run);
+        }
+        finished.extend(
+            standing.end.map(|(state, _)| (run, Finished { state, ticket, is_unchecked, input: None })),
+        );
         Ok(())
     })?;
     unchecked.sort();

@@ -41,12 +41,24 @@ impl Secrets {
         // Editors add both of these.
         let value = value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         self.note(value);
+        self.note_escaped(value);
         self.note_parts(value);
         Ok(format!("{prefix}{value}").into())
     }
 
     pub(crate) fn note(&mut self, value: &str) {
         self.used.extend((value.len() >= SHORTEST_MASKED).then(|| value.into()));
+    }
+
+    /// As a backend would quote it in JSON or in a URL.
+    fn note_escaped(&mut self, value: &str) {
+        let quoted = serde_json::Value::from(value).to_string();
+        let json = &quoted[1..quoted.len() - 1];
+        let encoded: String = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        let mut forms = vec![json.into(), json.replace('/', "\\/"), encoded];
+        forms.dedup();
+        let forms = forms.iter().filter(|form| *form != value && value.len() >= SHORTEST_MASKED);
+        forms.for_each(|form| self.note(form));
     }
 
     /// A URL is echoed in pieces, and any of those of a web address may be what is secret.
@@ -119,6 +131,14 @@ async fn read_file(path: &Path) -> Result<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_masked_in_json_and_in_a_url() {
+        let mut secrets = Secrets::default();
+        secrets.note_escaped("ab/c\"d+e=");
+        let masked = secrets.mask_all(r#"ab/c\"d+e= ab\/c\"d+e= ab%2Fc%22d%2Be%3D"#);
+        assert_eq!(masked, "[secret] [secret] [secret]");
+    }
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {

@@ -202,3 +202,16 @@ fn a_timeout_that_only_notifies_ends_no_request() {
     server.cli(&["policy", "set", "watch", "on_timeout=stop"]);
     assert_eq!(server.fetch("/hold").status, 504);
 }
+
+#[test]
+fn requests_in_flight_count_in_a_gate_that_their_route_gains() {
+    let (counted, server) = guarded("max_wait = '0s'");
+    let _held = hold(&server, &counted, 2);
+    let gained = server.read("tidegate.toml") + "\ngates = 'erp'\n[gate.erp]\nconcurrency = 2";
+    server.write("tidegate.toml", gained);
+    server.cli(&["apply"]);
+    server.await_field("gates/erp", "in_flight", 2);
+    assert_eq!(server.fetch("/x").status, 503);
+    counted.release(2);
+    server.await_field("gates/erp", "in_flight", 0);
+}

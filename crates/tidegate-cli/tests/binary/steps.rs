@@ -121,7 +121,7 @@ fn a_stop_ends_a_run_between_steps_and_a_timeout_cancels_them() {
     ));
     let run = server.submit("all", json!({"day": 1}));
     let (_, token) = take(&server);
-    server.post("/v1/jobs/all/stop", json!({"wait": "0s"}));
+    server.post("/v1/jobs/all/stop?wait=0s", Value::Null);
     end(&server, &token, "succeeded", json!({"n": 3}));
     assert_eq!(outcomes(&server.await_state(run, "waiting")), ["interrupted"]);
     server.cli(&["resume", "job/all"]);

@@ -81,6 +81,20 @@ impl Guard {
         }
         self.dirty.extend(0..self.doors.len() as u32);
         self.link();
+        self.count_in_new_doors();
+    }
+
+    /// A request in flight counts against the gates that its route has gained, as an attempt does.
+    fn count_in_new_doors(&mut self) {
+        for (_, call) in &mut self.calls {
+            let path = self.path_ids[&self.doors[call.doors[0] as usize].target.name];
+            for id in &self.paths[path.0].doors {
+                if !call.doors.contains(id) {
+                    call.doors.push(*id);
+                    self.doors[*id as usize].in_flight += 1;
+                }
+            }
+        }
     }
 
     /// Tells each door of the routes that are served through it.
@@ -148,10 +162,10 @@ impl Guard {
             let terms = || path.doors.iter().map(|id| &self.doors[*id as usize].terms);
             let max_wait = terms().find_map(|terms| terms.limits.max_wait).unwrap_or(USUAL_MAX_WAIT);
             // A timeout that only tells of slow runs must end no request.
-            let ending = || terms().filter(|terms| terms.limits.on_timeout != Some(OnTimeout::Notify));
-            let timeout = ending()
-                .find_map(|terms| terms.policy_timeout)
-                .or(ending().find_map(|terms| terms.limits.timeout));
+            let notifies = terms().find_map(|terms| terms.limits.on_timeout) == Some(OnTimeout::Notify);
+            let defined =
+                terms().filter(|terms| terms.policy_timeout.is_none()).find_map(|terms| terms.limits.timeout);
+            let timeout = terms().find_map(|terms| terms.policy_timeout).filter(|_| !notifies).or(defined);
             (path.max_wait, path.timeout) = (max_wait, timeout.flatten());
         }
         self.doors[id as usize].is_relinked = false;

@@ -55,8 +55,8 @@ impl Turn<'_> {
         !tokens.is_empty()
     }
 
-    fn lingers_to_timeout(&self, job: &Name) -> bool {
-        self.state.definitions.definitions.jobs.get(job).is_some_and(|job| job.terms.lingers_to_timeout)
+    fn is_async(&self, job: &Name) -> bool {
+        self.state.definitions.definitions.jobs.get(job).is_some_and(|job| job.terms.is_async)
     }
 
     fn act_on(
@@ -68,13 +68,13 @@ impl Turn<'_> {
         user: &Name,
     ) -> Result<bool, Refusal> {
         let live = self.state.tickets.get(run).copied();
-        let (state, ticket, input) = match (live, past) {
+        let (state, ticket, unchecked) = match (live, past) {
             (Some(packed), _) => (packed.status.state(), self.state.unpack(&packed), None),
-            (None, Some(past)) => (past.state, past.ticket, past.input),
+            (None, Some(past)) => (past.state, past.ticket, past.is_unchecked.then_some(past.input)),
             (None, None) => return Err(Refusal::NoSuchRun(run)),
         };
         // What an `async` run lingers in may be the very slot that its next attempt waits for.
-        let may_vouch = state.is_final() || state != RunState::Held && self.lingers_to_timeout(&ticket.job);
+        let may_vouch = state.is_final() || state != RunState::Held && self.is_async(&ticket.job);
         if action == Action::Release && only.is_empty() && may_vouch && self.end_lingers(run) {
             return Ok(true);
         }
@@ -105,7 +105,7 @@ impl Turn<'_> {
                 self.decide(Fact::Updated { run, progress, ending: None });
             }
             Action::Discard => self.decide(Fact::Discarded { run, job: ticket.job }),
-            Action::Replay if let Some(input) = input => {
+            Action::Replay if let Some(input) = unchecked => {
                 self.check_and_replay(run, state, ticket, input, user)?
             }
             Action::Replay => self.replay(run, state, ticket),
@@ -154,9 +154,15 @@ impl Turn<'_> {
         run: RunId,
         was: RunState,
         ticket: Ticket,
-        input: Json,
+        input: Option<Json>,
         user: &Name,
     ) -> Result<(), Refusal> {
+        if was != RunState::Failed {
+            return Err(Refusal::Invalid(format!("run {run} has been discarded, or submitted anew already")));
+        }
+        let too_much =
+            || Refusal::Invalid(format!("run {run} is past what one call can check; replay it again"));
+        let input = input.ok_or_else(too_much)?;
         let state = &*self.state;
         let has_template =
             state.definitions.definitions.jobs.get(&ticket.job).is_some_and(|job| job.has_key_template());
@@ -170,8 +176,6 @@ impl Turn<'_> {
         {
             self.replay(run, was, ticket);
             return Ok(());
-        } else if was != RunState::Failed {
-            return Err(Refusal::Invalid(format!("run {run} has been discarded, or submitted anew already")));
         }
         let new = RunId(state.head.last_run + 1);
         self.add(new, prepared, &ticket.user);

@@ -36,6 +36,7 @@ impl Turn<'_> {
     /// Makes these the domain's definitions, as its next version.
     pub fn define(&mut self, definitions: Definitions, user: &Name) {
         self.keep_plans(&definitions);
+        self.forget_other_rows(&definitions);
         let current = &self.state.definitions;
         let (version, last) = (current.version + 1, current.definitions.fingerprint());
         let earlier =

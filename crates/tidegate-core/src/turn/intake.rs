@@ -29,7 +29,8 @@ pub(super) fn user_of(source: &Source) -> Name {
     format!("source/{}", source.name).into()
 }
 
-pub(super) fn is_unreadable(user: &str) -> bool {
+/// Whether this user's runs only keep what could not be read.
+pub fn is_unreadable(user: &str) -> bool {
     user.strip_prefix("source/").unwrap_or(user).ends_with(UNREADABLE)
 }
 
@@ -209,6 +210,20 @@ impl Turn<'_> {
         }
         self.add_as_failed(run, fault, user);
         true
+    }
+
+    /// The ids that a source has seen say nothing of another server's rows, or of another column.
+    pub(super) fn forget_other_rows(&mut self, new: &tidegate_defs::Definitions) {
+        let current = self.state.definitions.clone();
+        for (name, old) in current.definitions.sources.iter().filter(|(_, old)| old.is_query()) {
+            if new
+                .sources
+                .get(name)
+                .is_some_and(|new| (&new.connection, &new.id) != (&old.connection, &old.id))
+            {
+                self.forget_seen(name, self.state.seen_by(name).cloned().collect());
+            }
+        }
     }
 
     pub fn forget_seen(&mut self, source: &Name, identities: Vec<Name>) {

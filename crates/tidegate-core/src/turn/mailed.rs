@@ -13,7 +13,7 @@ impl Turn<'_> {
     /// failed run. `fault` is a reason for that which was found in reading it.
     pub fn take_mailed(
         &mut self,
-        submission: Submission,
+        mut submission: Submission,
         fault: Option<String>,
         user: &Name,
         known: &mut Idempotency,
@@ -33,6 +33,14 @@ impl Turn<'_> {
                 }
             }
             Err((cause, is_unreadable)) => {
+                // What can't be replayed is sent again with its key, and what isn't a repeat needs a run of its own.
+                let (job, input) = (&submission.job, &submission.input);
+                let differs = |key: &Name| {
+                    known
+                        .get(&(job.clone(), key.clone()))
+                        .is_some_and(|earlier| !earlier.input.means_the_same(input))
+                };
+                submission.idempotency_key.take_if(|key| is_unreadable || differs(key));
                 let user = if is_unreadable { &(user.clone() + super::intake::UNREADABLE) } else { user };
                 self.fail_once(Prepared::unchecked(submission), cause, user, known);
             }

@@ -52,6 +52,11 @@ impl State {
     }
 }
 
+/// An id past any that another copy of the store has given out since `last`.
+pub fn leap(last: u64) -> u64 {
+    (last / ID_LEAP + 2) * ID_LEAP
+}
+
 impl Turn<'_> {
     /// Counts as lost the attempts that ran in processes known to have ended.
     pub fn settle(&mut self, has_ended: impl Fn(NodeId) -> bool) {
@@ -83,14 +88,14 @@ impl Turn<'_> {
 
     /// The store may have lost commits. Nothing starts until these nodes have declared or are lost.
     pub fn recover(&mut self, nodes: Vec<NodeId>, last_run_seen: u64) {
-        self.state.head.last_run = (self.state.head.last_run.max(last_run_seen) / ID_LEAP + 2) * ID_LEAP;
+        self.state.head.last_run = leap(self.state.head.last_run.max(last_run_seen));
         let message = format!(
             "the database has failed over or been restored; {} nodes are declaring their attempts",
             nodes.len()
         );
         self.events.push(Event::new(EventKind::Failover, "store", message));
         // A reader that resumes after an id that the old primary gave out must miss nothing.
-        self.decide(Fact::Put(Record::LastEvent((self.state.last_event / ID_LEAP + 2) * ID_LEAP)));
+        self.decide(Fact::Put(Record::LastEvent(leap(self.state.last_event))));
         self.decide(Fact::Put(Record::Recovery(nodes)));
     }
 

@@ -196,7 +196,9 @@ impl Turn<'_> {
     /// Nothing tells a remote system that its work is no longer awaited.
     fn may_run_until(&self, run: RunId, verdict: Verdict) -> Steady {
         let attempt = self.state.attempts.get(&run).filter(|attempt| {
-            attempt.grant.terms.lingers_to_timeout && (attempt.is_awaiting || verdict == Verdict::Stopped)
+            // A hand-over that a shutdown interrupts is one that broke off, and is tried again.
+            let is_called_off = verdict == Verdict::Stopped && attempt.cancelled.or(attempt.forced).is_some();
+            attempt.grant.terms.lingers_to_timeout && (attempt.is_awaiting || is_called_off)
         });
         attempt.and_then(|attempt| attempt.timeout_at()).unwrap_or_default()
     }

@@ -107,7 +107,9 @@ impl State {
         // Remote workers go on.
         let is_for_workers =
             self.catalog[job].definition.as_ref().is_some_and(|job| matches!(job.work, Work::Worker));
-        !nodes.is_empty() && !is_for_workers && nodes.iter().all(is_paused)
+        // Where assignments tell users apart, a tick may have other nodes than most runs.
+        let is_alike = self.catalog[job].by_user.is_empty();
+        !nodes.is_empty() && is_alike && !is_for_workers && nodes.iter().all(is_paused)
     }
 
     /// By remote worker, the attempts that it holds.

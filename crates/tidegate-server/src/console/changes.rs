@@ -124,15 +124,15 @@ pub(super) async fn change(visitor: Visitor<Operate>, Body(form): Body<Form>) ->
 
 async fn act(handle: &Handle, action: Option<Action>, mut selection: Selection) -> Result<String, Refused> {
     let (action, mut changed) = (action.ok_or_else(|| invalid("choose an action"))?, 0);
+    let mut skipped = Vec::new();
     loop {
         let page = handle.act_on(action, selection.clone()).await?;
+        skipped.extend(page.skipped);
         changed += page.changed;
         selection.cursor = page.next;
         if page.next.is_none() {
-            let skipped = page
-                .skipped
-                .first()
-                .map(|first| format!(". Skipped {}: {}", page.skipped.len(), first.reason));
+            let skipped =
+                skipped.first().map(|first| format!(". Skipped {}: {}", skipped.len(), first.reason));
             return Ok(format!("Runs changed: {changed}{}", skipped.unwrap_or_default()));
         }
     }

@@ -25,7 +25,11 @@ impl Database {
             )));
         }
         from.read(|snapshot| {
-            copy(snapshot, &mut Filling { session: &session, sql: String::new(), rows: Vec::new(), bytes: 0 })
+            copy(
+                snapshot,
+                &mut Filling { session: &session, sql: String::new(), rows: Vec::new(), bytes: 0 },
+                |last| last,
+            )
         })
     }
 }

@@ -112,7 +112,9 @@ pub(super) async fn run(task: &Task, connection: &Name, tools: &Tools) -> Report
             Err(unsent) => cause = unsent,
         }
     }
-    task.report(Verdict::Retry).saying(format!("each connection ended before it could be used: {cause}"))
+    // As behind a pooler whose database is down. Nothing was sent, so no attempt is used.
+    task.report(Verdict::Deferred(None))
+        .saying(format!("each connection ended before it could be used: {cause}"))
 }
 
 /// For work that is dropped to stop it. What it had sent may yet take effect.

@@ -1,7 +1,7 @@
 //! `sql` jobs.
 
 use tidegate_connect::{Database, Fault, Link, Rows};
-use tidegate_core::{Report, Verdict};
+use tidegate_core::{CUT_MARK, Report, Verdict};
 use tidegate_defs::{Json, MAX_JSON_BYTES, Sql};
 
 use super::Task;
@@ -31,7 +31,7 @@ pub(super) async fn run(
     let database = link.database().expect("it has begun");
     let result = tokio::select! {
         biased;
-        result = database.run(&sql.statement, &params, MAX_JSON_BYTES - 64) => result,
+        result = database.run(&sql.statement, &params, MAX_JSON_BYTES - 128) => result,
         report = &mut interruption => return Ok((abort(task, database, report).await, Condition::Spoilt)),
     };
     if let Err(Fault::Broken(cause)) = result {
@@ -74,7 +74,8 @@ async fn abort(task: &Task, database: &mut dyn Database, report: Report) -> Repo
 fn succeeded(task: &Task, rows: &Rows) -> Report {
     let (mut objects, mut is_cut) = (rows.objects().collect::<Vec<_>>(), rows.is_cut);
     let output = loop {
-        match Json::parse(&format!(r#"{{"count":{},"rows":[{}]}}"#, rows.count, objects.join(","))) {
+        let cut = if is_cut { format!(r#","cut":"{CUT_MARK}""#) } else { String::new() };
+        match Json::parse(&format!(r#"{{"count":{},"rows":[{}]{cut}}}"#, rows.count, objects.join(","))) {
             Ok(output) => break output,
             Err(_) => (objects.truncate(objects.len() / 2), is_cut = true),
         };

@@ -12,9 +12,14 @@ use super::reader::{End, Reader};
 
 const BATCH: usize = 1024;
 const BATCH_BYTES: usize = 16 << 20;
+const LOOK_AT_STORE_EVERY: std::time::Duration = std::time::Duration::from_millis(200);
 
 pub(super) async fn read(reader: &mut Reader) -> Result<Infallible, End> {
     let (source, pool) = (reader.source.clone(), reader.pool.clone());
+    // Each subscription is a delivery, and a broker may drop a message after so many.
+    while reader.handle.published().store_is_failing() {
+        reader.sleep(LOOK_AT_STORE_EVERY).await?;
+    }
     // It is never released, since it has a subscription.
     let mut lease = reader.until_stopped(reader.lease()).await?.expect("a subscriber has a connection");
     let _kept = pool.as_ref().map(|pool| pool.keep_one());

@@ -16,8 +16,6 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 pub(super) struct Poller {
     /// Each with when it was last there.
     seen: HashMap<Name, Instant>,
-    /// Rows that `after` has been run for since the last look. One that is then gone is gone for good.
-    pub(super) marked: HashSet<Name>,
     pause: Duration,
 }
 
@@ -28,7 +26,7 @@ impl Poller {
             .seen_by(reader.source.name.clone())
             .await
             .map_err(|error| Fault::Refused(error.to_string()))?;
-        let mut poller = Self { seen: HashMap::new(), marked: HashSet::new(), pause: reader.source.poll_min };
+        let mut poller = Self { seen: HashMap::new(), pause: reader.source.poll_min };
         poller.remember(seen);
         Ok(poller)
     }
@@ -53,11 +51,12 @@ impl Poller {
     ) -> Result<(), Fault> {
         let now = Instant::now();
         self.seen.iter_mut().filter(|(identity, _)| present.contains(identity)).for_each(|(_, at)| *at = now);
-        let marked = std::mem::take(&mut self.marked);
-        let is_gone = |identity: &Name, at: &mut Instant| {
-            now - *at > REMEMBERED_FOR || *at < now && marked.contains(identity)
-        };
-        let gone: Vec<Name> = self.seen.extract_if(is_gone).map(|(identity, _)| identity).collect();
+        let gone = self.seen.iter().filter(|(_, at)| now - **at > REMEMBERED_FOR);
+        self.forget(gone.map(|(identity, _)| identity.clone()).collect(), reader).await
+    }
+
+    pub(super) async fn forget(&mut self, gone: Vec<Name>, reader: &Reader) -> Result<(), Fault> {
+        gone.iter().for_each(|identity| _ = self.seen.remove(identity));
         if gone.is_empty() {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use tidegate_connect::{Fault, Rows};
 use tidegate_defs::{Json, Name, Param};
 
@@ -40,13 +40,13 @@ pub(super) async fn read(
         let (rows, problem) = identify(reader, &found)?;
         // A look that finds nothing is cut short by no LIMIT, so all that a crash left are marked.
         if after.is_some() && found.count == 0 {
-            poller.marked = poller.seen().cloned().collect();
+            poller.forget(poller.seen().cloned().collect(), reader).await?;
         }
         poller.forget_all_but(rows.iter().map(|row| &row.identity).collect(), reader).await?;
         let (old, new): (Vec<_>, Vec<_>) = rows.iter().partition(|row| poller.has_seen(&row.identity));
-        mark(reader, &mut poller, after, &old).await?;
+        let mut is_stuck = mark(reader, &mut poller, statement, after, &old).await?;
         let mut count = 0;
-        for mut batch in new.chunks(BATCH) {
+        for batch in new.chunks(BATCH) {
             let mut arrivals = VecDeque::new();
             for Row { identity, object, .. } in batch {
                 arrivals.push_back(match Json::parse(object) {
@@ -61,13 +61,11 @@ pub(super) async fn read(
             }
             while !arrivals.is_empty() {
                 let taken = reader.hand_over(&mut arrivals).await?;
-                let done = batch.split_off(..taken.new + taken.repeats).expect("they were of this batch");
                 count += taken.new;
                 poller.remember(taken.seen);
-                mark(reader, &mut poller, after, done).await?;
             }
+            is_stuck |= mark(reader, &mut poller, statement, after, batch).await?;
         }
-        let is_stuck = after.is_some() && !old.is_empty();
         match problem.or(is_stuck
             .then(|| "rows that were taken came again; `after` must take them out of the query".into()))
         {
@@ -111,14 +109,21 @@ async fn patiently<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T,
     tokio::time::timeout(LONGEST_STATEMENT, work).await.unwrap_or_else(late)
 }
 
+/// A result with no rows may name no columns.
+fn id_column(reader: &Reader, found: &Rows) -> Result<usize, Fault> {
+    let name = reader.source.id.as_deref().unwrap_or_default();
+    let column = found.columns.iter().position(|column| column.eq_ignore_ascii_case(name));
+    column.or(found.cells.is_empty().then_some(0)).ok_or_else(|| {
+        Fault::Refused(format!(
+            "the query gives no column {name:?}; set `id` to one of {}",
+            found.columns.join(", ")
+        ))
+    })
+}
+
 /// Rows that can't be told apart are left where they are, since `after` would mark them all.
 fn identify(reader: &Reader, found: &Rows) -> Result<(Vec<Row>, Option<String>), Fault> {
-    let name = reader.source.id.as_deref().unwrap_or_default();
-    let Some(column) = found.columns.iter().position(|column| column.eq_ignore_ascii_case(name)) else {
-        let missing =
-            || format!("the query gives no column {name:?}; set `id` to one of {}", found.columns.join(", "));
-        return if found.cells.is_empty() { Ok((Vec::new(), None)) } else { Err(Fault::Refused(missing())) };
-    };
+    let (name, column) = (reader.source.id.as_deref().unwrap_or_default(), id_column(reader, found)?);
     let mut counts = HashMap::<&str, u32>::new();
     found.cells.iter().for_each(|row| *counts.entry(&row[column]).or_default() += 1);
     let ids = found.cells.iter().map(|row| row[column].as_str());
@@ -136,18 +141,33 @@ fn identify(reader: &Reader, found: &Rows) -> Result<(Vec<Row>, Option<String>),
     ))
 }
 
-async fn mark(reader: &Reader, poller: &mut Poller, after: Option<&str>, rows: &[&Row]) -> Result<(), Fault> {
-    let Some(statement) = after.filter(|_| !rows.is_empty()) else { return Ok(()) };
+/// Runs `after`, and forgets the rows that it took out of the query, so that one that comes with the same
+/// id a moment later is new. Says whether it left any in.
+async fn mark(
+    reader: &Reader,
+    poller: &mut Poller,
+    query: &str,
+    after: Option<&str>,
+    rows: &[&Row],
+) -> Result<bool, Fault> {
+    let Some(statement) = after.filter(|_| !rows.is_empty()) else { return Ok(false) };
     let (mut lease, ids) =
         (reader.lease().await?.expect("a query has a connection"), rows.iter().map(|row| row.id.clone()));
     let (database, ids) = (lease.database()?, ids.collect::<Vec<_>>());
     let marked = patiently(async {
         database.begin(false).await?;
         database.run_each(statement, &ids).await?;
-        database.end(true).await
+        // While they are locked, nobody else can have put them back.
+        let left = database.run(query, &[], MOST_BYTES).await?;
+        database.end(true).await.map(|()| left)
     });
-    marked.await.map_err(|fault| fault.during("`after` failed"))?;
+    let left = marked.await.map_err(|fault| fault.during("`after` failed"))?;
     lease.release();
-    poller.marked.extend(rows.iter().map(|row| row.identity.clone()));
-    Ok(())
+    let column = id_column(reader, &left)?;
+    let left: HashSet<Name> =
+        left.cells.iter().map(|row| body::identity(&reader.source, &row[column])).collect();
+    let gone: Vec<Name> =
+        rows.iter().map(|row| &row.identity).filter(|id| !left.contains(*id)).cloned().collect();
+    let is_stuck = gone.len() < rows.len();
+    poller.forget(gone, reader).await.map(|()| is_stuck)
 }

@@ -12,9 +12,9 @@ use tidegate_defs::{EventKind, Feed, Source, Target, Time};
 use tokio_util::sync::CancellationToken;
 
 use super::{broker, directory, query};
-use crate::Handle;
 use crate::api::{SourceHealth, SourceState};
 use crate::connections::{Lease, NodePool};
+use crate::{Error, Handle};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
@@ -141,8 +141,16 @@ impl Reader {
     pub(super) async fn hand_over(&mut self, arrivals: &mut VecDeque<Arrival>) -> Result<Taken, End> {
         let mut pause = FIRST_WAIT_FOR_ROOM;
         loop {
-            let taken = self.handle.deliver(self.source.clone(), std::mem::take(arrivals)).await;
-            let mut taken = taken.map_err(|error| Fault::Refused(error.to_string()))?;
+            let mut taken = match self.handle.deliver(self.source.clone(), arrivals.clone()).await {
+                // A broker may drop a message that it has had to deliver many times. But a node that is cut
+                // off lets go, since another may have become the reader.
+                Err(error @ Error::Unavailable(_)) if !self.handle.published().contact.is_cut_off() => {
+                    self.show(SourceState::Failing, Some(error.to_string()));
+                    self.sleep(LONGEST_WAIT_FOR_ROOM).await?;
+                    continue;
+                }
+                taken => taken.map_err(|error| Fault::Refused(error.to_string()))?,
+            };
             *arrivals = std::mem::take(&mut taken.left);
             if taken.new + taken.repeats > 0 {
                 let (source, new, repeats) = (self.source.name.as_str(), taken.new, taken.repeats);

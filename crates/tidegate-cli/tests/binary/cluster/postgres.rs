@@ -62,6 +62,18 @@ fn an_invalid_submission_in_sql_becomes_a_failed_run() {
 }
 
 #[test]
+fn a_submission_that_is_sent_again_corrected_is_no_repeat() {
+    let database = Postgres::start();
+    let node = Server::node(ECHO, &url(database.port), &[]);
+    for priority in [-1, 1] {
+        let arguments = format!(r#"'echo', '{{"n": 7}}', priority => {priority}, idempotency_key => 'k'"#);
+        database.sql(&format!("SELECT tidegate.submit({arguments})")).unwrap();
+    }
+    until("the second", || (node.count("echo", "succeeded") == 1).then_some(()));
+    assert_eq!(node.count("echo", "failed"), 1);
+}
+
+#[test]
 fn a_run_that_did_not_fit_gets_its_key_when_it_is_replayed() {
     let database = Postgres::start();
     let node = Server::node(ECHO, &url(database.port), &[]);
@@ -232,6 +244,7 @@ fn a_store_moves_to_postgres_and_back_with_nothing_lost() {
     node.crash_and_restart();
     assert_eq!(picture(&node), before);
     has(node.cli_error(&["submit", "a", "{}", "--idempotency-key", "k"]), "belongs to run 1");
+    assert!(node.submit("w", json!({})) > 1_000_000_000, "receivers know run 5 already");
 }
 
 #[test]

@@ -188,6 +188,26 @@ fn a_value_stays_one_level_of_a_topic_and_a_publish_waits_for_its_broker() {
 }
 
 #[test]
+fn sqlite_a_source_asks_for_no_more_deliveries_while_the_store_fails() {
+    let broker = Mosquitto::start();
+    let server = Server::start(&format!(
+        "{JOB}[connection.mq]\nurl = 'mqtt://127.0.0.1:{}'\n[source.in]\nconnection = 'mq'\ntopic = 'in'\njob = 'a'",
+        broker.port
+    ));
+    await_source(&server, "in", "reading");
+    let (saboteur, fail) = (server.sqlite(), "SELECT raise(ABORT, 'no space left')");
+    saboteur
+        .execute_batch(&format!("CREATE TRIGGER broken BEFORE UPDATE ON head BEGIN {fail}; END"))
+        .unwrap();
+    broker.publish("in", &lines(0..1));
+    server.await_log("the store is failing");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    saboteur.execute_batch("DROP TRIGGER broken").unwrap();
+    await_count(&server, "a", "waiting", 1);
+    assert_eq!(server.get("/v1/connections/mq")["pools"][0]["checkouts"], 1);
+}
+
+#[test]
 fn the_example_sums_two_sources_and_publishes_the_workload_topics() {
     let broker = Mosquitto::start();
     let example = std::fs::read_to_string(format!("{ROOT}/examples/integration-bus/tidegate.toml")).unwrap();

@@ -118,6 +118,39 @@ fn an_id_may_be_bytes_and_may_be_given_again_once_its_row_has_gone() {
 }
 
 #[test]
+fn a_row_that_comes_again_before_the_next_look_is_a_new_one() {
+    let database = Postgres::start();
+    database.sql("CREATE TABLE t AS SELECT generate_series(1, 2100) AS id; CREATE INDEX ON t (id)").unwrap();
+    let rows = source("SELECT id FROM t ORDER BY id", "after = 'DELETE FROM t WHERE id = $1'");
+    let server = Server::start(&format!(
+        "max_waiting = 2050\n[connection.db]\nurl = '{}'\n{rows}",
+        url(database.port)
+    ));
+    await_source(&server, "rows", "full");
+    assert_eq!(database.sql("INSERT INTO t VALUES (1); SELECT count(*) FROM t").unwrap(), "101");
+    server.cli(&["cancel", "--job", "a", "--limit", "100"]);
+    await_count(&server, "a", "waiting", 2001);
+    assert_eq!(numbers(&server, "a").last(), Some(&1));
+}
+
+#[test]
+fn an_after_that_leaves_its_row_makes_no_second_run_and_another_id_starts_afresh() {
+    let database = Postgres::start();
+    database.sql("CREATE TABLE t (id int, other int); INSERT INTO t VALUES (1, 2), (2, 1)").unwrap();
+    let definitions = |keys: &str| {
+        let rows =
+            source("SELECT * FROM t", &format!("after = 'UPDATE t SET id = id WHERE id = $1'\n{keys}"));
+        format!("[connection.db]\nurl = '{}'\n{rows}", url(database.port))
+    };
+    let server = Server::start(&definitions(""));
+    has(&server.await_events("source.failing", 1)[0]["message"], "must take them out of the query");
+    assert_eq!(server.count("a", "waiting"), 2);
+    server.write("tidegate.toml", definitions("id = 'other'"));
+    server.cli(&["apply"]);
+    await_count(&server, "a", "waiting", 4);
+}
+
+#[test]
 fn a_query_may_change_nothing_and_polling_backs_off() {
     let database = Postgres::start();
     database.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1)").unwrap();

@@ -92,6 +92,7 @@ fn values_keep_their_meaning_on_postgres_even_behind_a_pooler() {
     let many = server.finished(server.submit("many", json!({})));
     assert_eq!((&many["state"], &many["output"]["count"]), (&json!("succeeded"), &json!(100_000)));
     has(&many["warning"], "of the 100000 rows");
+    has(&many["output"]["cut"], "only a part");
     has(server.cli_error(&["submit", "put", &INPUT.replace("AP8KAA==", "?")]), "parameter 8 is not base64");
 }
 

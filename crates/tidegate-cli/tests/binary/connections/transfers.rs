@@ -73,6 +73,13 @@ fn files_go_both_ways_whole_or_not_at_all(protocol: FileProtocol) {
     remote.up();
     await_count(&server, "again", "succeeded", 1);
     assert_eq!(fs::metadata(remote.path("big")).unwrap().len(), 1000);
+
+    big.set_len(100 << 30).unwrap();
+    let torn = server.submit("up", json!({"name": "big"}));
+    until("the upload", || (!names(remote.path("in/new")).is_empty()).then_some(()));
+    big.set_len(0).unwrap();
+    has(&server.finished(torn)["error"], "changed while it was being copied");
+    assert!(names(remote.path("in/new")).is_empty());
 }
 
 #[test]
