@@ -96,13 +96,18 @@ impl Daemon {
     /// For a server that comes back where it was. It is ended as if it had crashed.
     pub(crate) fn at(port: u16, command: Command, log: &Path, ready: &str) -> Self {
         let failed = || panic!("{}", fs::read_to_string(log).unwrap_or_default());
-        let mut daemon = Self::start(command, log, ready).unwrap_or_else(failed);
-        daemon.1 = Signal::SIGKILL;
+        let mut daemon = Self::start(command, log, ready).unwrap_or_else(failed).ended_by_force();
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
             daemon.0.try_wait().expect("it is our child").inspect(|_| drop(failed()));
             std::thread::sleep(Duration::from_millis(5));
         }
         daemon
+    }
+
+    /// For a server with no handler for SIGQUIT, which a shell's background jobs inherit as ignored.
+    pub(crate) fn ended_by_force(mut self) -> Self {
+        self.1 = Signal::SIGKILL;
+        self
     }
 
     pub(crate) fn pid(&self) -> Pid {

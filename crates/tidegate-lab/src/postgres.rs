@@ -143,6 +143,6 @@ impl Bouncer {
             command.arg(folder.path().join("settings.ini"));
             command
         });
-        Self { port, _daemon: daemon, _folder: folder }
+        Self { port, _daemon: daemon.ended_by_force(), _folder: folder }
     }
 }

@@ -157,7 +157,11 @@ impl Counted {
             };
             let status = special(&call.line, &call.body).or(number("/status/")).unwrap_or(200);
             thread::sleep(Duration::from_millis(number("/sleep/").unwrap_or(0).into()));
-            while call.line.ends_with("/hold") && !Self::take_release(&shared) {
+            // Not past the end of its test, which drops the other reference.
+            while call.line.ends_with("/hold")
+                && Arc::strong_count(&shared) > 1
+                && !Self::take_release(&shared)
+            {
                 thread::sleep(Duration::from_millis(2));
             }
             shared.lock().running -= 1;
