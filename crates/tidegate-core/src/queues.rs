@@ -151,6 +151,11 @@ impl Queues {
         if let Place::Parked(_) = place { self.shift(flow, place) } else { self.activate(flow) }
     }
 
+    /// Sends the candidate's lane to the back, with no start.
+    pub(crate) fn pass_over(&mut self, candidate: Candidate) {
+        self.flow(candidate.flow).rotation.rotate_left(1);
+    }
+
     pub(crate) fn park_flow(&mut self, candidate: Candidate, scope: Scope) {
         self.shift(candidate.flow, Place::Parked(scope));
     }

@@ -31,9 +31,9 @@ fn the_next_500_seeds_keep_every_promise() {
 fn seeds_that_need_a_rare_history_keep_every_promise() {
     // A breaker is made manual while a node has the right to probe; nodes hold all of a rate that is owed for.
     [5080, 11432].into_iter().for_each(|seed| _ = simulate(seed, None).unwrap());
-    // A job's keys rank differently at an exclusion; a callback comes for a job that now has steps;
+    // A job's keys rank differently at an exclusion, twice; a callback comes for a job that now has steps;
     // a run is kept out by its key, and only some nodes could start it.
-    [698, 16011, 39547].into_iter().for_each(|seed| _ = simulate_scheduling(seed, None).unwrap());
+    [698, 9251, 16011, 39547].into_iter().for_each(|seed| _ = simulate_scheduling(seed, None).unwrap());
 }
 
 #[test]

@@ -139,10 +139,7 @@ impl State {
                 }),
             };
             if let Some(rule) = rule {
-                // The job's other keys may rank before the rival, which then gives way to them.
-                let is_of_key =
-                    holders.is_empty() && self.served_in(ticket, true) > self.served_in(ticket, false);
-                found(if member.by_key || is_of_key {
+                found(if member.by_key {
                     Block::Key(member.gate, rule)
                 } else {
                     Block::Exclusion(member.gate, rule)
@@ -178,6 +175,11 @@ impl State {
     /// The lowest goes first.
     fn rank(&self, ticket: &Packed) -> (u64, &Name) {
         (self.served_in(ticket, false).max(self.served_in(ticket, true)), &self.catalog[ticket.job].name)
+    }
+
+    /// Whether runs of its job with other keys may rank before it.
+    pub(crate) fn ranks_by_key(&self, ticket: &Packed) -> bool {
+        self.served_in(ticket, true) > self.served_in(ticket, false)
     }
 
     /// The turn in which the run's job was last served: for its key, or for all.

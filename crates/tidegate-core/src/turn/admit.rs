@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use tidegate_defs::{Name, Terms, Work};
 
 use super::{STEPS_PER_TURN, Start, Turn};
-use crate::check::{Block, Taker};
+use crate::check::{Block, Rule, Taker};
 use crate::ids::GateId;
 use crate::queues::Candidate;
 use crate::state::{Packed, Reserved};
@@ -128,6 +128,10 @@ impl Turn<'_> {
     }
 
     fn park(&mut self, candidate: Candidate, ticket: &Packed, block: Block) {
+        // The rival may in turn be giving way to another of the flow's keys, which must come up.
+        if matches!(block, Block::Exclusion(_, Rule::GivesWay { .. })) && self.state.ranks_by_key(ticket) {
+            self.state.queues.pass_over(candidate);
+        }
         let (queues, alarms) = (&mut self.state.queues, &mut self.state.alarms);
         if let Block::Key(gate, rule) = block {
             queues.park_lane(candidate, gate);
