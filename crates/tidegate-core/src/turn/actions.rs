@@ -161,7 +161,7 @@ impl Turn<'_> {
             return Err(Refusal::Invalid(format!("run {run} has been discarded, or submitted anew already")));
         }
         let too_much =
-            || Refusal::Invalid(format!("run {run} is past what one call can check; replay it again"));
+            || Refusal::Invalid(format!("run {run} is past what one call can check; replay it by its id"));
         let input = input.ok_or_else(too_much)?;
         let state = &*self.state;
         let has_template =

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tidegate_defs::{Json, Name, Source};
+use tidegate_defs::{Definitions, Json, Name, Source};
 
 use super::Turn;
 use crate::{
@@ -212,15 +212,19 @@ impl Turn<'_> {
         true
     }
 
-    /// The ids that a source has seen say nothing of another server's rows, or of another column.
-    pub(super) fn forget_other_rows(&mut self, new: &tidegate_defs::Definitions) {
+    /// The ids that a source has seen say nothing of another server's rows, or of another column. A
+    /// connection that keeps its name or its URL is taken for the same, renamed or moved.
+    pub(super) fn forget_other_rows(&mut self, new: &Definitions) {
         let current = self.state.definitions.clone();
+        let url = |all: &Definitions, source: &Source| {
+            Some(all.connections.get(source.connection.as_ref()?)?.url.clone())
+        };
+        let column = |source: &Source| source.id.as_ref().map(|id| id.to_ascii_lowercase());
         for (name, old) in current.definitions.sources.iter().filter(|(_, old)| old.is_query()) {
-            if new
-                .sources
-                .get(name)
-                .is_some_and(|new| (&new.connection, &new.id) != (&old.connection, &old.id))
-            {
+            let Some(source) = new.sources.get(name) else { continue };
+            let is_same_server =
+                source.connection == old.connection || url(new, source) == url(&current.definitions, old);
+            if !is_same_server || column(source) != column(old) {
                 self.forget_seen(name, self.state.seen_by(name).cloned().collect());
             }
         }

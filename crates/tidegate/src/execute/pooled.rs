@@ -112,6 +112,10 @@ pub(super) async fn run(task: &Task, connection: &Name, tools: &Tools) -> Report
             Err(unsent) => cause = unsent,
         }
     }
+    if matches!(task.job.work, Work::Transfer(_)) {
+        // The server took each login, so it is up. Its port for data may be shut for good.
+        return task.report(Verdict::Retry).saying(cause);
+    }
     // As behind a pooler whose database is down. Nothing was sent, so no attempt is used.
     task.report(Verdict::Deferred(None))
         .saying(format!("each connection ended before it could be used: {cause}"))

@@ -29,6 +29,7 @@ pub(super) async fn read(
     after: Option<&str>,
 ) -> Result<Infallible, End> {
     let mut poller = Poller::new(reader).await?;
+    let mut marker = Marker { query: statement, after, ..Marker::default() };
     loop {
         let found = look(reader, statement).await?;
         if after.is_none() && (found.is_cut || found.cells.len() > MOST_FOUND) {
@@ -44,9 +45,10 @@ pub(super) async fn read(
         }
         poller.forget_all_but(rows.iter().map(|row| &row.identity).collect(), reader).await?;
         let (old, new): (Vec<_>, Vec<_>) = rows.iter().partition(|row| poller.has_seen(&row.identity));
-        let mut is_stuck = mark(reader, &mut poller, statement, after, &old).await?;
+        marker.begin_look();
+        marker.mark(reader, &mut poller, &old).await?;
         let mut count = 0;
-        for batch in new.chunks(BATCH) {
+        for mut batch in new.chunks(BATCH) {
             let mut arrivals = VecDeque::new();
             for Row { identity, object, .. } in batch {
                 arrivals.push_back(match Json::parse(object) {
@@ -63,10 +65,14 @@ pub(super) async fn read(
                 let taken = reader.hand_over(&mut arrivals).await?;
                 count += taken.new;
                 poller.remember(taken.seen);
+                // The rest may wait long for room, and a change to one of these meanwhile would be lost.
+                let part;
+                (part, batch) = batch.split_at(batch.len() - arrivals.len());
+                marker.mark(reader, &mut poller, part).await?;
             }
-            is_stuck |= mark(reader, &mut poller, statement, after, batch).await?;
         }
-        match problem.or(is_stuck
+        match problem.or(marker
+            .is_stuck
             .then(|| "rows that were taken came again; `after` must take them out of the query".into()))
         {
             Some(problem) => reader.fail(problem),
@@ -142,32 +148,53 @@ fn identify(reader: &Reader, found: &Rows) -> Result<(Vec<Row>, Option<String>),
 }
 
 /// Runs `after`, and forgets the rows that it took out of the query, so that one that comes with the same
-/// id a moment later is new. Says whether it left any in.
-async fn mark(
-    reader: &Reader,
-    poller: &mut Poller,
-    query: &str,
-    after: Option<&str>,
-    rows: &[&Row],
-) -> Result<bool, Fault> {
-    let Some(statement) = after.filter(|_| !rows.is_empty()) else { return Ok(false) };
-    let (mut lease, ids) =
-        (reader.lease().await?.expect("a query has a connection"), rows.iter().map(|row| row.id.clone()));
-    let (database, ids) = (lease.database()?, ids.collect::<Vec<_>>());
-    let marked = patiently(async {
-        database.begin(false).await?;
-        database.run_each(statement, &ids).await?;
-        // While they are locked, nobody else can have put them back.
-        let left = database.run(query, &[], MOST_BYTES).await?;
-        database.end(true).await.map(|()| left)
-    });
-    let left = marked.await.map_err(|fault| fault.during("`after` failed"))?;
-    lease.release();
-    let column = id_column(reader, &left)?;
-    let left: HashSet<Name> =
-        left.cells.iter().map(|row| body::identity(&reader.source, &row[column])).collect();
-    let gone: Vec<Name> =
-        rows.iter().map(|row| &row.identity).filter(|id| !left.contains(*id)).cloned().collect();
-    let is_stuck = gone.len() < rows.len();
-    poller.forget(gone, reader).await.map(|()| is_stuck)
+/// id a moment later is new.
+#[derive(Default)]
+struct Marker<'a> {
+    query: &'a str,
+    after: Option<&'a str>,
+    /// In this look, the query has run again to see what `after` does. To run it for each part would make
+    /// a long backlog quadratic.
+    has_checked: bool,
+    /// In this look, `after` has left a row in the query.
+    is_stuck: bool,
+    /// Forgotten in this look with no check.
+    trusted: HashSet<Name>,
+    /// Those of the last look. If they come again they are checked, so that none repeats for ever.
+    doubted: HashSet<Name>,
+}
+
+impl Marker<'_> {
+    fn begin_look(&mut self) {
+        (self.has_checked, self.is_stuck) = (false, false);
+        self.doubted = std::mem::take(&mut self.trusted);
+    }
+
+    async fn mark(&mut self, reader: &Reader, poller: &mut Poller, rows: &[&Row]) -> Result<(), Fault> {
+        let Some(statement) = self.after.filter(|_| !rows.is_empty()) else { return Ok(()) };
+        let checks =
+            !self.has_checked || self.is_stuck || rows.iter().any(|row| self.doubted.contains(&row.identity));
+        let mut lease = reader.lease().await?.expect("a query has a connection");
+        let (database, ids) = (lease.database()?, rows.iter().map(|row| row.id.clone()).collect::<Vec<_>>());
+        let marked = patiently(async {
+            database.begin(false).await?;
+            database.run_each(statement, &ids).await?;
+            // While they are locked, nobody else can have put them back.
+            let left = if checks { Some(database.run(self.query, &[], MOST_BYTES).await?) } else { None };
+            database.end(true).await.map(|()| left)
+        });
+        let left = marked.await.map_err(|fault| fault.during("`after` failed"))?;
+        lease.release();
+        let mut gone: Vec<Name> = rows.iter().map(|row| row.identity.clone()).collect();
+        if let Some(left) = left {
+            let column = id_column(reader, &left)?;
+            let left: HashSet<Name> =
+                left.cells.iter().map(|row| body::identity(&reader.source, &row[column])).collect();
+            gone.retain(|id| !left.contains(id));
+            (self.has_checked, self.is_stuck) = (true, self.is_stuck || gone.len() < rows.len());
+        } else {
+            self.trusted.extend(gone.iter().cloned());
+        }
+        poller.forget(gone, reader).await
+    }
 }

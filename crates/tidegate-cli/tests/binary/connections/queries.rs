@@ -127,7 +127,8 @@ fn a_row_that_comes_again_before_the_next_look_is_a_new_one() {
         url(database.port)
     ));
     await_source(&server, "rows", "full");
-    assert_eq!(database.sql("INSERT INTO t VALUES (1); SELECT count(*) FROM t").unwrap(), "101");
+    let left = database.sql("INSERT INTO t VALUES (1); SELECT count(*) FROM t").unwrap();
+    assert_eq!(left, "51", "rows that were taken don't wait for the rest of their batch");
     server.cli(&["cancel", "--job", "a", "--limit", "100"]);
     await_count(&server, "a", "waiting", 2001);
     assert_eq!(numbers(&server, "a").last(), Some(&1));
@@ -148,6 +149,38 @@ fn an_after_that_leaves_its_row_makes_no_second_run_and_another_id_starts_afresh
     server.write("tidegate.toml", definitions("id = 'other'"));
     server.cli(&["apply"]);
     await_count(&server, "a", "waiting", 4);
+}
+
+#[test]
+fn a_row_that_stays_at_the_end_of_a_long_backlog_repeats_only_once() {
+    let database = Postgres::start();
+    database.sql("CREATE TABLE t AS SELECT generate_series(1, 20000) AS id; CREATE INDEX ON t (id)").unwrap();
+    let rows = source("SELECT id FROM t", "after = 'DELETE FROM t WHERE id = $1 AND id < 20000'");
+    let server = Server::start(&format!("[connection.db]\nurl = '{}'\n{rows}", url(database.port)));
+    has(&server.await_events("source.failing", 1)[0]["message"], "must take them out of the query");
+    assert_eq!(server.count("a", "waiting"), 20001);
+}
+
+#[test]
+fn a_connection_that_is_renamed_or_moved_keeps_its_rows_and_another_starts_afresh() {
+    let database = Postgres::start();
+    database.sql("CREATE TABLE t AS SELECT 1 AS id").unwrap();
+    let definitions = |name: &str, url: &str| {
+        let rows = source("SELECT id FROM t", "").replace("'db'", &format!("'{name}'"));
+        format!("[connection.{name}]\nurl = '{url}'\n{rows}")
+    };
+    let (url, proxy) = (url(database.port), Proxy::to(database.port));
+    let server = Server::start(&definitions("db", &url));
+    await_count(&server, "a", "waiting", 1);
+    let moved = tidegate_lab::url(proxy.port);
+    for (row, name, url) in [(2, "shop", &url), (3, "shop", &moved), (4, "other", &url)] {
+        server.write("tidegate.toml", definitions(name, url));
+        server.cli(&["apply", "--prune"]);
+        database.sql(&format!("INSERT INTO t VALUES ({row})")).unwrap();
+        until("the row", || numbers(&server, "a").contains(&row).then_some(()));
+    }
+    await_count(&server, "a", "waiting", 7);
+    assert_eq!(numbers(&server, "a")[..3], [1, 2, 3]);
 }
 
 #[test]

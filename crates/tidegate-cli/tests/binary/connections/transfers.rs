@@ -1,6 +1,8 @@
 //! `transfer` jobs.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 
 use serde_json::json;
 use tidegate_lab::{FileProtocol, FileServer};
@@ -95,6 +97,31 @@ fn by_ftps() {
 #[test]
 fn by_sftp() {
     files_go_both_ways_whole_or_not_at_all(FileProtocol::Sftp);
+}
+
+#[test]
+fn a_server_whose_port_for_data_is_shut_uses_up_the_attempts() {
+    let (listener, shut) = (TcpListener::bind("127.0.0.1:0").unwrap(), tidegate_lab::lasting_port());
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut session in listener.incoming().flatten() {
+            let _ = write!(session, "220 ready\r\n");
+            for command in BufReader::new(session.try_clone().unwrap()).lines().map_while(Result::ok) {
+                let _ = match command.split(' ').next().unwrap() {
+                    "USER" => write!(session, "230 in\r\n"),
+                    "PWD" => write!(session, "257 \"/\"\r\n"),
+                    "PASV" => write!(session, "227 (127,0,0,1,{},{})\r\n", shut / 256, shut % 256),
+                    _ => write!(session, "200 done\r\n"),
+                };
+            }
+        }
+    });
+    let server = Server::start(&format!("{JOBS}[connection.files]\nmax = 1\nurl = 'ftp://{address}/'"));
+    fs::create_dir(server.path("out")).unwrap();
+    server.write("out/a", "a");
+    let run = server.finished(server.submit("up", json!({"name": "a"})));
+    assert_eq!(run["state"], "failed");
+    has(&run["error"], "Connection refused");
 }
 
 #[test]
