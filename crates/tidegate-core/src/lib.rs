@@ -68,7 +68,7 @@ pub use submission::{Prepared, Submission};
 pub use trace::Trace;
 pub use turn::{
     Accepted, Arrival, Decided, ENDLESS_LEASE, Earlier, IDEMPOTENCY_WINDOW, Idempotency, Start, Taken, Turn,
-    is_unreadable, leap,
+    is_unreadable,
 };
 pub use view::{
     AssignmentUse, Blocked, Counts, Filter, Front, GateUse, InFlight, Live, Reading, Scan, ScheduleUse,

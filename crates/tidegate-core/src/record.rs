@@ -21,6 +21,8 @@ pub enum Record {
     Credential(Arc<Credential>),
     /// After a failover: the nodes that have not declared their attempts yet.
     Recovery(Vec<NodeId>),
+    /// The store is a backup that nothing has served yet.
+    Backup,
     Trip(Target, Option<Key>, Trip),
     /// Arrivals are above the gate's `notify_rate`.
     Above(Target),
@@ -64,6 +66,7 @@ pub enum RecordId {
     Cursor(Name, Name),
     Credential(Name),
     Recovery,
+    Backup,
     Trip(Target, Option<Key>),
     Above(Target),
     Share(Target, NodeId),
@@ -94,6 +97,7 @@ impl Record {
             Self::Cursor(job, schedule, _) => RecordId::Cursor(job.clone(), schedule.clone()),
             Self::Credential(credential) => RecordId::Credential(credential.id.clone()),
             Self::Recovery(_) => RecordId::Recovery,
+            Self::Backup => RecordId::Backup,
             Self::Trip(target, key, _) => RecordId::Trip(target.clone(), key.clone()),
             Self::Above(target) => RecordId::Above(target.clone()),
             Self::Share(target, node, _) => RecordId::Share(target.clone(), *node),
@@ -123,7 +127,7 @@ impl RecordId {
     /// Unique within the kind, since names have no spaces.
     pub fn name(&self) -> String {
         match self {
-            Self::Definitions | Self::Recovery | Self::LastEvent | Self::Seal => String::new(),
+            Self::Definitions | Self::Recovery | Self::Backup | Self::LastEvent | Self::Seal => String::new(),
             Self::Pause(target)
             | Self::Above(target)
             | Self::Attachment(target)

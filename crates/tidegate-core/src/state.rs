@@ -78,6 +78,7 @@ pub struct State {
     pub(crate) pool_use: Table<(NodeId, GateId), u32>,
     /// After a failover, the nodes that have not declared their attempts yet.
     pub(crate) recovery: Option<Vec<NodeId>>,
+    pub(crate) is_backup: bool,
 
     // The rest is this node's own.
     pub(crate) host: Host,
@@ -151,6 +152,7 @@ impl State {
             pool_use: Table::default(),
             intake: Default::default(),
             recovery: None,
+            is_backup: false,
             host: Host::new(own),
             queues: Queues::default(),
             alarms: Alarms::default(),

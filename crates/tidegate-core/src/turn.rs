@@ -26,7 +26,6 @@ use std::sync::Arc;
 
 pub use intake::{Arrival, Taken, is_unreadable};
 pub use leases::ENDLESS_LEASE;
-pub use nodes::leap;
 pub use submit::{Accepted, Earlier, IDEMPOTENCY_WINDOW, Idempotency};
 use tidegate_defs::{EventKind, Job, Key, Name, Target};
 

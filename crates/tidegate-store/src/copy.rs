@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use tidegate_core::Head;
+use tidegate_core::{Head, Record};
 
+use crate::batch::encode_record;
 use crate::sql::{Result, Row, Snapshot, Value};
 use crate::{Reader, Sqlite, load};
 
@@ -49,13 +50,21 @@ impl Reader {
     /// Writes the domain as it is now to a new SQLite file, which a node can serve.
     pub fn back_up(&self, path: &Path) -> Result<()> {
         let (store, _) = Sqlite::open(path)?;
-        // The domain goes on, and receivers know its later runs by their ids.
-        self.read(|snapshot| copy(snapshot, &mut store.sink()?, tidegate_core::leap))
+        self.read(|snapshot| {
+            let (mut sink, mark) = (store.sink()?, Record::Backup);
+            let (name, body) = (mark.id().name(), encode_record(&mark));
+            let row = [mark.id().kind(), &name, &body].map(|text| Value::Text(Some(text)));
+            let sql = "SELECT 1 FROM @records WHERE kind = $1";
+            if snapshot.all(sql, &row[..1], |_| Ok(()))?.is_empty() {
+                sink.insert("records", "kind, name, body", &row)?;
+                sink.flush()?;
+            }
+            copy(snapshot, &mut sink)
+        })
     }
 }
 
-/// `last_run` gives the id that the copy's new runs come after.
-pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink, last_run: fn(u64) -> u64) -> Result<()> {
+pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink) -> Result<()> {
     for (table, columns) in TABLES {
         let (names, kinds): (Vec<&str>, Vec<&str>) =
             columns.split(' ').map(|each| each.split_once(':').unwrap_or((each, ""))).unzip();
@@ -71,8 +80,7 @@ pub(crate) fn copy(from: &dyn Snapshot, to: &mut dyn Sink, last_run: fn(u64) -> 
         to.flush()?;
     }
     let identity = from.all("SELECT identity FROM @head", &[], |row| row.name(0))?.concat();
-    let head = load::head(from)?.unwrap_or_default();
-    to.commit(Head { last_run: last_run(head.last_run), ..head }, &identity)
+    to.commit(load::head(from)?.unwrap_or_default(), &identity)
 }
 
 fn values<'a>(row: &'a dyn Row, kinds: &[&str]) -> Result<Vec<Value<'a>>> {

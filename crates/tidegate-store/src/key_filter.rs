@@ -10,6 +10,8 @@ use crate::tally::each_unfolded;
 pub(crate) const SEGMENT: u64 = 1024;
 /// 24 bits a run, which is wrong about once in 500 segments.
 const WORDS: u64 = 384;
+/// How many filters one step of a search reads.
+const SEGMENTS_PER_STEP: u64 = 16_384;
 
 pub(crate) fn hash(key: &str) -> u64 {
     let mixed = key
@@ -34,22 +36,32 @@ pub(crate) fn insert(filter: &mut [u8], hash: u64) {
     filter[offset..].iter_mut().zip(bits).for_each(|(byte, bits)| *byte |= bits);
 }
 
+/// Also the last segment that was reached, if more may follow. Counting the stored ones passes over
+/// the gap that a failover leaves in the ids.
 pub(crate) fn candidates(
     snapshot: &dyn Snapshot,
     key: &str,
-    segments: RangeInclusive<u64>,
-) -> Result<BTreeSet<u64>> {
+    ids: &RangeInclusive<u64>,
+    newest_first: bool,
+) -> Result<(BTreeSet<u64>, Option<u64>)> {
     let (hash, mut found) = (hash(key), BTreeSet::new());
     let (offset, bits) = place(hash);
     let sql = format!(
-        "SELECT segment, substr(bits, {}, 8) FROM @key_filters WHERE segment BETWEEN $1 AND $2",
-        offset + 1
+        "SELECT segment, substr(bits, {}, 8) FROM @key_filters WHERE segment BETWEEN $1 AND $2
+        ORDER BY segment {} LIMIT {SEGMENTS_PER_STEP}",
+        offset + 1,
+        if newest_first { "DESC" } else { "ASC" }
     );
-    snapshot.each(&sql, &[(*segments.start()).into(), (*segments.end()).into()], &mut |row| {
+    let (first, last, mut count, mut latest) = (ids.start() / SEGMENT, ids.end() / SEGMENT, 0, 0);
+    snapshot.each(&sql, &[first.into(), last.into()], &mut |row| {
+        (count, latest) = (count + 1, row.number::<u64>(0)?);
         let has_them = row.bytes(1)?.iter().zip(bits).all(|(byte, bits)| byte & bits == bits);
-        found.extend(has_them.then_some(row.number::<u64>(0)?));
+        found.extend(has_them.then_some(latest));
         Ok(())
     })?;
+    let reached = (count == SEGMENTS_PER_STEP).then_some(latest);
+    let segments =
+        if newest_first { reached.unwrap_or(first)..=last } else { first..=reached.unwrap_or(last) };
     each_unfolded(snapshot, |tally| {
         let with_it = tally
             .keys
@@ -57,7 +69,7 @@ pub(crate) fn candidates(
             .filter(|(segment, hashes)| segments.contains(segment) && hashes.contains(&hash));
         found.extend(with_it.map(|(segment, _)| *segment));
     })?;
-    Ok(found)
+    Ok((found, reached))
 }
 
 #[cfg(test)]

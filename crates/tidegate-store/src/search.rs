@@ -13,8 +13,6 @@ use crate::sql::{Result, Snapshot, Value, ranges};
 
 /// How many blocks one step of a search reads.
 const BLOCKS_PER_STEP: usize = 256;
-/// And how many keys' filters.
-const SEGMENTS_PER_STEP: u64 = 16_384;
 
 struct Search<'a> {
     snapshot: &'a dyn Snapshot,
@@ -59,17 +57,8 @@ impl Reader {
 impl Search<'_> {
     /// Those that may have it, and where this step's reach ends.
     fn blocks_with_key(&self, key: &str) -> Result<(BTreeSet<u64>, Option<RunId>)> {
-        let latest = crate::load::head(self.snapshot)?.map_or(0, |head| head.last_run);
-        let (first, last, reach) =
-            (*self.ids.start(), latest.min(*self.ids.end()), SEGMENTS_PER_STEP * SEGMENT);
-        let (low, high, end) = if self.newest_first {
-            let low = first.max(last.saturating_sub(reach) / SEGMENT * SEGMENT);
-            (low, last, (low > first).then_some(low))
-        } else {
-            let high = last.min(first.saturating_add(reach) | (SEGMENT - 1));
-            (first, high, (high < last).then_some(high))
-        };
-        let segments = key_filter::candidates(self.snapshot, key, low / SEGMENT..=high / SEGMENT)?;
+        let (segments, reached) = key_filter::candidates(self.snapshot, key, &self.ids, self.newest_first)?;
+        let end = reached.map(|segment| segment * SEGMENT + if self.newest_first { 0 } else { SEGMENT - 1 });
         let blocks =
             segments.into_iter().flat_map(|each| each * SEGMENT / BLOCK..(each + 1) * SEGMENT / BLOCK);
         Ok((blocks.filter(|block| self.overlaps(*block)).collect(), end.map(RunId)))

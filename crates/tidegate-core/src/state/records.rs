@@ -92,6 +92,7 @@ impl State {
                 self.intake.seen.entry(source.clone()).or_default().insert(identity.clone());
                 false
             }
+            Record::Backup => return self.is_backup = true,
             Record::LastEvent(id) => return self.last_event = *id,
             Record::Feed(source, id) => {
                 self.feeds.insert(source.clone(), *id);
@@ -138,6 +139,7 @@ impl State {
         match id {
             RecordId::Definitions => self.define(Default::default()),
             RecordId::Recovery => self.recovery = None,
+            RecordId::Backup => self.is_backup = false,
             RecordId::Pause(target) => {
                 let gate = self.catalog.intern_gate(target);
                 self.catalog[gate].pause = None;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashSet;
-use tidegate_defs::{EventKind, Work, show_duration};
+use tidegate_defs::{EventKind, Time, Work, show_duration};
 
 use super::{Start, Turn};
 use crate::state::{Attempt, Status};
@@ -13,7 +13,11 @@ use crate::{
     SHARE_LEASE, State, Token, Urgency, Verdict,
 };
 
-/// After a failover, ids skip at least this far, past any that the old primary gave out.
+/// Ids that follow the clock count from 2026, so that they stay exact in JSON for 285 years.
+const ID_EPOCH: Time = Time(1_767_225_600_000_000);
+/// More than a domain gives out.
+const IDS_A_SECOND: u64 = 1_000_000;
+/// How far ids skip if the clock is behind them.
 const ID_LEAP: u64 = 1_000_000_000;
 /// The longest that one dead node holds up the others after a failover.
 const LONGEST_WAIT_FOR_DECLARATION: Duration = Duration::from_secs(30);
@@ -52,12 +56,28 @@ impl State {
     }
 }
 
-/// An id past any that another copy of the store has given out since `last`.
-pub fn leap(last: u64) -> u64 {
-    (last / ID_LEAP + 2) * ID_LEAP
+/// An id past any that other copies of the store have given out since `last`. They may have leapt from
+/// the same id, so only the clock tells them apart.
+fn leap(last: u64, now: Time) -> u64 {
+    let by_clock = now.since(ID_EPOCH).as_secs() * IDS_A_SECOND;
+    if by_clock > last + IDS_A_SECOND { by_clock } else { last + ID_LEAP }
 }
 
 impl Turn<'_> {
+    /// The domain may have gone on since its backup, and receivers know those runs by their ids.
+    pub fn leave_backup(&mut self) {
+        if self.state.is_backup {
+            self.skip_ids(0);
+            self.decide(Fact::Removed(RecordId::Backup));
+        }
+    }
+
+    fn skip_ids(&mut self, last_run_seen: u64) {
+        let now = self.now().wall;
+        self.state.head.last_run = leap(self.state.head.last_run.max(last_run_seen), now);
+        // A reader that resumes after an id that another copy gave out must miss nothing.
+        self.decide(Fact::Put(Record::LastEvent(leap(self.state.last_event, now))));
+    }
     /// Counts as lost the attempts that ran in processes known to have ended.
     pub fn settle(&mut self, has_ended: impl Fn(NodeId) -> bool) {
         let ran_there = |_: &State, attempt: &Attempt| attempt.is_in_node() && has_ended(attempt.grant.node);
@@ -88,14 +108,12 @@ impl Turn<'_> {
 
     /// The store may have lost commits. Nothing starts until these nodes have declared or are lost.
     pub fn recover(&mut self, nodes: Vec<NodeId>, last_run_seen: u64) {
-        self.state.head.last_run = leap(self.state.head.last_run.max(last_run_seen));
+        self.skip_ids(last_run_seen);
         let message = format!(
             "the database has failed over or been restored; {} nodes are declaring their attempts",
             nodes.len()
         );
         self.events.push(Event::new(EventKind::Failover, "store", message));
-        // A reader that resumes after an id that the old primary gave out must miss nothing.
-        self.decide(Fact::Put(Record::LastEvent(leap(self.state.last_event))));
         self.decide(Fact::Put(Record::Recovery(nodes)));
     }
 

@@ -25,11 +25,7 @@ impl Database {
             )));
         }
         from.read(|snapshot| {
-            copy(
-                snapshot,
-                &mut Filling { session: &session, sql: String::new(), rows: Vec::new(), bytes: 0 },
-                |last| last,
-            )
+            copy(snapshot, &mut Filling { session: &session, sql: String::new(), rows: Vec::new(), bytes: 0 })
         })
     }
 }

@@ -32,6 +32,7 @@ impl Engine {
         let mut state = self.state.take().expect("a turn has begun");
         let before = state.definitions().clone();
         let mut turn = state.turn(self.clock.now());
+        turn.leave_backup();
         self.do_duties(&mut turn, has_failed_over);
         if let Some(new) = definitions {
             if new.is_empty() && !before.definitions.is_empty() {

@@ -240,11 +240,23 @@ fn a_store_moves_to_postgres_and_back_with_nothing_lost() {
     node.work(json!({"results": [{"token": attempt, "state": "succeeded"}]}));
     assert_eq!((outcomes(&node.run(3)), node.submit("w", json!({}))), (vec!["succeeded"], 5));
 
+    std::fs::copy(node.path("copy.db"), node.path("twin.db")).unwrap();
     node.arguments = vec!["--store".into(), "copy.db".into()];
     node.crash_and_restart();
     assert_eq!(picture(&node), before);
     has(node.cli_error(&["submit", "a", "{}", "--idempotency-key", "k"]), "belongs to run 1");
-    assert!(node.submit("w", json!({})) > 1_000_000_000, "receivers know run 5 already");
+    let first = node.submit("w", json!({}));
+    assert!(first > 1_000_000_000, "receivers know run 5 already");
+    node.crash_and_restart();
+    assert_eq!(node.cli(&["submit", "w", "{}", "--key", "late"]), (first + 1).to_string());
+    node.cli(&["cancel", "--job", "w", "--key", "late"]);
+    let page = node.get("/v1/runs?key=late");
+    assert_eq!((&page["runs"][0]["id"], &page["next"]), (&json!(first + 1), &json!(null)));
+
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    node.arguments = vec!["--store".into(), "twin.db".into()];
+    node.crash_and_restart();
+    assert!(node.submit("w", json!({})) > first + 1, "receivers know the other copy's runs");
 }
 
 #[test]
