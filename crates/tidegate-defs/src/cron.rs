@@ -64,7 +64,12 @@ impl Cron {
             .dom_and_dow(starred(2) || starred(4))
             .build()
             .parse(&text)
-            .map_err(|error| mistake(&error))?;
+            .map_err(|error| match error.to_string() {
+                cause if cause.contains("Range out of bounds") => {
+                    mistake(&"a range must go upwards, within its field; write 22-6 as 22-23,0-6")
+                }
+                cause => mistake(&cause),
+            })?;
         let follows_wall_clock = starred(0) || starred(1) || text.eq_ignore_ascii_case("@hourly");
         Ok(Self { text, pattern, zone, follows_wall_clock })
     }

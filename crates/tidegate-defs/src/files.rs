@@ -1,5 +1,6 @@
 //! The files that definitions come from.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -104,12 +105,15 @@ fn failed(path: &Path) -> impl Fn(io::Error) -> ReadError {
 fn read_file(path: &Path) -> Result<SourceFile, ReadError> {
     check_size(path)?;
     let bytes = fs::read(path).map_err(failed(path))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, true) => Err(ReadError::NotText(
-            path.into(),
-            text.split('\u{fffd}').next().unwrap_or_default().split('\n').count(),
-        )),
-        (text, ..) => Ok(SourceFile { name: path.display().to_string(), text: text.into() }),
+    let text = decode(&bytes).map_err(|line| ReadError::NotText(path.into(), line))?;
+    Ok(SourceFile { name: path.display().to_string(), text: text.into() })
+}
+
+/// UTF-8, or what a byte-order mark names. The error is the number of the first line that isn't.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, usize> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, true) => Err(text.split('\u{fffd}').next().unwrap_or_default().split('\n').count()),
+        (text, ..) => Ok(text),
     }
 }
 

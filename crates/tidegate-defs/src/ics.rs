@@ -128,11 +128,17 @@ impl Events {
         let start: Written =
             first(Property::Dtstart).ok_or_else(|| Mistake::new("it has no DTSTART", EXPORT_AGAIN))??;
         let length = match (first(Property::Dtend).transpose()?, event.property(&Property::Duration)) {
+            (Some(end), _) if end.time() < start.time() && (!start.is_day || end.reading < start.reading) => {
+                return Err(Mistake::new("it ends before it starts", "correct its DTEND"));
+            }
             (Some(end), _) if start.is_day => {
                 Length::Days((end.reading.date() - start.reading.date()).get_days().max(1) as u32)
             }
             (Some(end), _) => Length::Elapsed(end.time().since(start.time())),
             (None, Some(entry)) => match entry.values.first() {
+                Some(Value::Duration(duration)) if duration.as_seconds() < 0 => {
+                    return Err(Mistake::new("it ends before it starts", "correct its DURATION"));
+                }
                 Some(Value::Duration(duration)) if start.is_day => Length::of(elapsed(duration)),
                 Some(Value::Duration(duration)) => length_of(duration),
                 _ => return Err(Mistake::new("its DURATION can't be read", EXPORT_AGAIN)),

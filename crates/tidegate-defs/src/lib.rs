@@ -59,7 +59,7 @@ pub use cron::{Cron, Dialect};
 pub use definitions::{Change, ChangeKind, Definitions, Gate};
 pub use diagnostic::{Diagnostic, Diagnostics, Mistake};
 pub use event::{EventFilter, EventKind};
-pub use files::{ReadError, SourceFile, Sources};
+pub use files::{ReadError, SourceFile, Sources, decode};
 pub use hosts::{Reach, is_public};
 pub use jiff::tz::TimeZone;
 pub use job::{

@@ -3,6 +3,7 @@
 //! The rrule crate finds its days, `clock` the times on them, and `zone` places those.
 
 mod clock;
+mod days;
 
 use std::fmt;
 
@@ -60,7 +61,10 @@ impl Recurrence {
         if text.len() > MAX_RULE_BYTES {
             return Err(Mistake::new(format!("the rule is over {MAX_RULE_BYTES} bytes long"), shape));
         }
-        let text: String = text.to_uppercase().split_whitespace().collect();
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let is_word = |each: char| each.is_alphanumeric();
+        let split = words.windows(2).find(|pair| pair[0].ends_with(is_word) && pair[1].starts_with(is_word));
+        let text = words.concat().to_uppercase();
         let text = text.trim_start_matches("RRULE:").trim_end_matches(';').to_owned();
         let mistake = |cause: &dyn fmt::Display| Mistake::new(format!("rrule {text:?}: {cause}"), shape);
         let value = |key: &str| text.split(';').find_map(|part| part.strip_prefix(key));
@@ -71,7 +75,10 @@ impl Recurrence {
             return Err(mistake(&"DTSTART is not part of a rule"));
         } else if start.is_none() && value("COUNT=").is_some() {
             return Err(mistake(&"COUNT needs a start to count from"));
+        } else if let Some([before, after]) = split {
+            return Err(mistake(&format_args!("{before:?} and {after:?} need `,` or `;` between them")));
         }
+        let spelt_out = days::spell_out(&text).map_err(|cause| mistake(&cause))?;
         let start = start.map_or(ANCHOR, |start| start.reading(&zone));
         let validated = |text: &str, start| {
             let rule: RRule<Unvalidated> = text.parse().map_err(|error| mistake(&error))?;
@@ -79,7 +86,7 @@ impl Recurrence {
             rule.validate(first).map_err(|error| mistake(&error))
         };
         let parts =
-            || text.split(';').filter(|part| !part.starts_with("COUNT=") && !part.starts_with("UNTIL="));
+            || spelt_out.split(';').filter(|part| !part.starts_with("COUNT=") && !part.starts_with("UNTIL="));
         let whole = validated(&parts().collect::<Vec<_>>().join(";"), start)?;
         let unit = match whole.get_freq() {
             _ if whole.get_interval() == 0 => return Err(mistake(&"INTERVAL must be at least 1")),

@@ -74,7 +74,9 @@ impl FromStr for Time {
     type Err = Mistake;
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
-        text.trim().parse::<Timestamp>().map(Self::from).map_err(|_| {
+        // A zone in brackets gives the offset too.
+        let zoned = |_| text.trim().parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp());
+        text.trim().parse::<Timestamp>().or_else(zoned).map(Self::from).map_err(|_| {
             Mistake::new(
                 format!("{text:?} is not a date and time with an offset"),
                 "write it like 2030-01-31T09:00:00Z or 2030-01-31 09:00+01:00",

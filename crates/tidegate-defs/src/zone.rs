@@ -48,7 +48,9 @@ impl std::str::FromStr for Moment {
             true => Self::Reading(reading),
             false => Self::Day(reading.date()),
         };
-        text.parse().map(Self::Exact).or_else(|_| text.parse().map(civil)).map_err(|_| {
+        // jiff would drop a zone in brackets that it doesn't know.
+        let reading = || text.parse().ok().filter(|_| !text.contains('[')).map(civil);
+        text.parse().ok().map(Self::Exact).or_else(reading).ok_or_else(|| {
             Mistake::new(
                 format!("{text:?} is not a date"),
                 "write the year first, like 2030-01-31, 2030-01-31 09:00 or 2030-01-31T09:00:00+01:00",

@@ -36,6 +36,10 @@ fn each_way_to_say_when_gives_its_ticks() {
     for (keys, expected) in [
         ("every = '12h', start = 2030-03-30T09:00:00", "03-30T09:00 03-30T21:00 03-31T10:00"),
         ("every = '1d', start = '2030-03-30 09:00'", "03-30T09:00 03-31T09:00 04-01T09:00"),
+        ("at = '2030-01-15 09:00[Asia/Tokyo]'", "01-15T01:00"),
+        ("rrule = 'FREQ=MONTHLY; BYDAY=MO, 1FR', start = 2030-01-25", "01-28T00:00 02-01T00:00 02-04T00:00"),
+        ("rrule = 'FREQ=MONTHLY;BYDAY=TH,1FR', start = 2030-01-25", "01-31T00:00 02-01T00:00 02-07T00:00"),
+        ("rrule = 'FREQ=YEARLY;BYDAY=TU,1FR', start = 2030-12-25", "12-31T00:00 01-03T00:00 01-07T00:00"),
         ("every = '15m'", "01-01T00:15 01-01T00:30 01-01T00:45"),
         ("at = ['2030-02-01 08:00', 2030-01-15T08:00:00Z]", "01-15T09:00 02-01T08:00"),
         ("cron = '0 6 * * *', start = 2030-06-01, end = 2030-06-02", "06-01T06:00 06-02T06:00"),
@@ -47,6 +51,24 @@ fn each_way_to_say_when_gives_its_ticks() {
         ),
     ] {
         assert_eq!(ticks(keys, "2030-01-01", 3), expected, "{keys}");
+    }
+}
+
+#[test]
+fn a_rule_that_would_fire_on_other_days_than_it_says_is_refused() {
+    for (keys, cause) in [
+        ("rrule = 'FREQ=WEEKLY;BYDAY=MO-FR'", "\"MO-FR\" is not a day"),
+        ("rrule = 'FREQ=WEEKLY;BYDAY=MO TU'", "need `,` or `;`"),
+        ("rrule = 'FREQ=MONTHLY;BYMONTHDAY=1 5'", "need `,` or `;`"),
+        ("rrule = 'FREQ=WEEKLY;BYDAY=1MO'", "needs FREQ=MONTHLY"),
+        ("rrule = 'FREQ=MONTHLY;BYDAY=0MO'", "from 1 to 5"),
+        ("rrule = 'FREQ=MONTHLY;BYMONTHDAY=0'", "counts from 1"),
+        ("cron = '0 22-6 * * *'", "must go upwards"),
+        ("at = '2030-01-15 09:00[Atlantis]'", "is not a date"),
+    ] {
+        let text = format!("[job.a]\nworker = true\nschedule = {{ {keys} }}");
+        let found = Definitions::parse(&Sources::text(text)).map(drop).unwrap_err().to_string();
+        assert!(found.contains(cause), "{found}");
     }
 }
 
@@ -220,6 +242,11 @@ fn an_ics_file_gives_the_same_periods_however_it_was_saved() {
     for (text, cause) in [
         ("<html>".into(), "does not begin with"),
         (ICS[..600].into(), "cut short"),
+        (
+            ICS.replace("DURATION:PT30M", "DTEND:20300326T060000Z").replace("0327T09", "0327T22"),
+            "ends before",
+        ),
+        (ICS.replace("DURATION:PT30M", "DURATION:-PT30M"), "ends before"),
         (ICS.replace("=Tokyo Standard Time", "=Atlantis"), "unknown time zone \"Atlantis\""),
         (ICS.replace("20300410", "20301340"), "\"days\": its DTSTART is not a date"),
     ] {

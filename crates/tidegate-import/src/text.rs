@@ -8,6 +8,7 @@ pub(crate) fn decode(input: &Input) -> Result<String, ImportError> {
     // A byte-order mark wins over the encoding that is given.
     let (text, encoding, is_malformed) = declared(&input.bytes).unwrap_or(UTF_8).decode(&input.bytes);
     // A value in an unknown encoding can't be guessed, but a comment isn't read.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let is_comment =
         |line: &str| !text.trim_start().starts_with('<') && line.trim_start().starts_with(['#', ';']);
     let is_spoilt = |line: &str| line.contains(char::REPLACEMENT_CHARACTER) && !is_comment(line);
@@ -16,7 +17,7 @@ pub(crate) fn decode(input: &Input) -> Result<String, ImportError> {
         let cause = format!("it is not valid {} text; save it as UTF-8", encoding.name());
         return Err(ImportError::file(&input.name, cause));
     }
-    Ok(text.replace("\r\n", "\n"))
+    Ok(text)
 }
 
 /// What XML's declaration names, unless the file has been saved as UTF-8 since.

@@ -15,23 +15,27 @@ pub fn read_pair(text: &str) -> Result<(String, Value), String> {
         list if let Ok(tables @ Value::Array(_)) = serde_json::from_str(list) => tables,
         value => tidegate::defs::Policy::read_value(value).unwrap_or_else(|| value.into()),
     };
-    Ok((key.trim().to_lowercase().replace('-', "_"), value))
+    let spelt = |key: &str| key.to_lowercase().replace('-', "_");
+    // The names in an input are the user's own.
+    Ok(match key.trim().split_once('.') {
+        Some((outer, field)) if spelt(outer) == "input" => (format!("input.{field}"), value),
+        _ => (spelt(key.trim()), value),
+    })
 }
 
 /// `breaker.samples` is a key of the table `breaker`.
 pub fn nested(pairs: Vec<(String, Value)>) -> Keys {
     let mut keys = Keys::new();
-    for (key, value) in pairs {
-        match key.split_once('.') {
-            Some((outer, inner)) => {
-                let table = keys.entry(outer).or_insert(Value::Null);
-                *table =
-                    table.as_object().cloned().into_iter().flatten().chain([(inner.into(), value)]).collect();
-            }
-            None => drop(keys.insert(key, value)),
-        }
-    }
+    pairs.into_iter().for_each(|(key, value)| put(&mut keys, &key, value));
     keys
+}
+
+fn put(keys: &mut Keys, key: &str, value: Value) {
+    let Some((outer, inner)) = key.split_once('.') else { return drop(keys.insert(key.into(), value)) };
+    let table = keys.entry(outer).or_insert(Value::Null);
+    let mut within = table.as_object().cloned().unwrap_or_default();
+    put(&mut within, inner, value);
+    *table = within.into();
 }
 
 /// The reverse of `nested`.

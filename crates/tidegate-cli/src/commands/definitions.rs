@@ -31,7 +31,8 @@ impl Init {
             }
             written => written.with_context(|| format!("can't write {shown}"))?,
         }
-        say(format_args!("Wrote {shown}. Start it with: tidegate serve {shown}"))
+        let text = shown.to_string();
+        say(format_args!("Wrote {shown}. Start it with: tidegate serve {}", shlex::try_quote(&text)?))
     }
 }
 

@@ -117,7 +117,7 @@ pub(super) fn read_time(text: &str) -> Result<Time, String> {
     match (text.parse::<Time>(), delay, text.parse()) {
         (Ok(time), ..) => Ok(time),
         (_, Some(delay), _) => Ok(Time::now() + delay),
-        (.., Ok(civil)) => local(civil),
+        (.., Ok(civil)) if !text.contains('[') => local(civil),
         _ => Err(
             "write a delay like 10m, or year, month and day like 2030-01-31 09:00 or 2030-01-31T08:00:00Z"
                 .into(),

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tidegate::Time;
 
-use crate::support::{Server, until};
+use crate::support::{Server, has, until};
 
 #[test]
 fn each_tick_makes_one_run_through_kills() {
@@ -82,6 +82,17 @@ fn a_command_is_told_its_tick() {
     let run = server.run(1);
     assert_eq!(run["output"], run["scheduled_at"]);
     assert_eq!(server.get("/v1/jobs/a")["schedules"][0]["schedule"], "* * * * * * Asia/Kolkata");
+}
+
+#[test]
+fn an_input_keeps_its_names_and_a_time_its_zone() {
+    let server = Server::start("[job.a]\nworker = true");
+    server.cli(&["schedule", "set", "a", "s", "Every=100ms", "input.customerId=7", "input.to.zip-code=8"]);
+    until("a tick", || (server.count("a", "waiting") > 0).then_some(()));
+    assert_eq!(server.run(1)["input"], json!({"customerId": 7, "to": {"zip-code": 8}}));
+    let run = server.cli(&["submit", "a", "{}", "--at", "2999-03-01 09:00[Asia/Tokyo]"]);
+    has(&server.run(run.parse().unwrap())["scheduled_at"], "2999-03-01T00:00:00");
+    has(server.cli_error(&["submit", "a", "{}", "--at", "2999-03-01 09:00[Atlantis]"]), "write a delay");
 }
 
 #[test]

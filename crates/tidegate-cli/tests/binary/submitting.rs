@@ -123,6 +123,12 @@ fn a_file_is_read_as_people_save_it() {
     let submit = ["submit", "sync", "--file", "in.jsonl", "--idempotency-key", "import", "--json"];
     assert_eq!(server.cli(&submit), server.cli(&submit));
     assert_eq!((server.count("sync", "waiting"), &server.run(2)["input"]), (2, &json!({"customer": "é"})));
+    let wide = "\u{feff}{\"customer\": \"a\"}\r\n{\"customer\": \"é\"}\r\n".encode_utf16();
+    server.write("in.jsonl", wide.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    has(server.cli(&["submit", "sync", "--file", "in.jsonl"]), "Submitted 2 runs");
+    assert_eq!(server.run(4)["input"], json!({"customer": "é"}));
+    server.write("in.jsonl", b"{\"customer\": \"a\"}\n{\"customer\": \"\xe9\"}");
+    has(server.cli_error(&submit), "line 2 is not UTF-8");
 }
 
 #[test]

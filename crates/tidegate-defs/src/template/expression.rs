@@ -55,7 +55,11 @@ impl Expression {
         }
         let compiled = JINJA.compile_expression_owned(source.to_owned()).map_err(|error| {
             let detail = error.detail().unwrap_or("syntax error");
-            Mistake::new(format!("can't read `{{{{ {source} }}}}`: {detail}"), "write it like {{ input.id }}")
+            let fix = match source.is_ascii() {
+                true => "write it like {{ input.id }}",
+                false => "put a name that isn't ASCII in brackets, like {{ input['größe'] }}",
+            };
+            Mistake::new(format!("can't read `{{{{ {source} }}}}`: {detail}"), fix)
         })?;
         let mut variables: Vec<String> = compiled.undeclared_variables(true).into_iter().collect();
         variables.sort();

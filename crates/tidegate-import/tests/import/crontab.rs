@@ -112,6 +112,11 @@ fn a_percent_sign_starts_stdin_unless_it_is_escaped() {
 }
 
 #[test]
+fn a_line_may_end_with_a_carriage_return_alone() {
+    assert_eq!(jobs(&in_oslo("0 1 * * * first\r0 2 * * * second\r")).len(), 2);
+}
+
+#[test]
 fn braces_and_quotes_stay_text() {
     let imported = in_oslo("SHELL=/bin/bash\nA.B={{ x }}\"\"\" [job.y]\n@daily ps --format '{{.Id}}'\n");
     let job = &jobs(&imported)["tab-ps"];

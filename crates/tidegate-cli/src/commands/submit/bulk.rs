@@ -1,7 +1,8 @@
 //! `submit --file`.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
-use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tidegate::api::{Batch, Ids};
@@ -57,10 +58,14 @@ pub(super) async fn submit(file: &Path, each: &Submission, wait: bool, options: 
 }
 
 fn read(file: &Path) -> Result<Vec<Line>> {
-    let text =
-        if file == Path::new("-") { io::read_to_string(io::stdin()) } else { fs::read_to_string(file) }?;
-    let numbered =
-        text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let mut bytes = Vec::new();
+    match file == Path::new("-") {
+        true => io::stdin().read_to_end(&mut bytes),
+        false => File::open(file)?.read_to_end(&mut bytes),
+    }?;
+    let text = tidegate::defs::decode(&bytes)
+        .map_err(|line| anyhow!("line {line} is not UTF-8; save the file as UTF-8"))?;
+    let numbered = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
     let read = |(line, number): (&str, usize)| match Json::parse(line) {
         Ok(input) => Ok(Line { number, input }),
         Err(error) => {
