@@ -14,10 +14,8 @@ use serde_json::{Map, Value};
 use tidegate_defs::{Destination, Feed, Message};
 use tokio_util::task::TaskTracker;
 
-use crate::{Broker, Confirm, Delivery, Endpoint, Fault, Link, Result, Subscription};
+use crate::{Broker, Confirm, Delivery, Endpoint, Fault, Link, Result, Subscriber, Subscription};
 
-/// Two batches: one being committed, and one arriving.
-const PREFETCH: u16 = 2048;
 const HEARTBEAT_SECONDS: u16 = 15;
 const PERSISTENT: u8 = 2;
 
@@ -97,7 +95,7 @@ impl Amqp {
 #[async_trait]
 impl Link for Amqp {
     async fn check(&mut self) -> Result<()> {
-        Ok(self.channel.basic_qos(PREFETCH, Default::default()).await?)
+        Ok(self.channel.basic_qos(1, Default::default()).await?)
     }
 
     async fn close(self: Box<Self>) {
@@ -145,11 +143,12 @@ impl Broker for Amqp {
         }))
     }
 
-    async fn subscribe(&mut self, feed: &Feed, name: &str, is_alone: bool) -> Result<&mut dyn Subscription> {
+    async fn subscribe(&mut self, feed: &Feed, subscriber: Subscriber<'_>) -> Result<&mut dyn Subscription> {
+        let Subscriber { name, is_alone, window } = subscriber;
         let Feed::Queue(queue) = feed else {
             return Err(Fault::Invalid("AMQP has no topics; give `queue`".into()));
         };
-        self.channel.basic_qos(PREFETCH, Default::default()).await?;
+        self.channel.basic_qos(window, Default::default()).await?;
         let options = BasicConsumeOptions { exclusive: is_alone, ..Default::default() };
         let consumer =
             self.channel.basic_consume(queue.as_str().into(), name.into(), options, FieldTable::default());
@@ -188,6 +187,10 @@ impl Subscription for Amqp {
     async fn acknowledge(&mut self, count: usize) -> Result<()> {
         let Some(last) = self.unacknowledged.drain(..count).next_back() else { return Ok(()) };
         Ok(self.channel.basic_ack(last, BasicAckOptions { multiple: true }).await?)
+    }
+
+    fn is_revoked(&self) -> bool {
+        !self.channel.status().connected()
     }
 }
 

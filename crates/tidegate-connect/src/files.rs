@@ -52,11 +52,7 @@ pub trait Files: Send {
 
     /// All of a file that should have `size` bytes. If it has grown, a byte more than that.
     async fn read(&mut self, path: &str, size: u64) -> Result<Vec<u8>> {
-        let (mut stream, mut bytes) = (self.open(path).await?, Vec::new());
-        patiently((&mut stream).take(size + 1).read_to_end(&mut bytes)).await??;
-        // The server would only complain of a transfer that is cut short.
-        patiently(tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
-        stream.finish(false).await.map(|()| bytes)
+        read_whole(self.open(path).await?, size).await
     }
 
     /// Puts a rename on disk, where that can be asked for.
@@ -80,6 +76,14 @@ impl dyn Files + '_ {
         }
         Ok(())
     }
+}
+
+pub(crate) async fn read_whole(mut stream: Box<dyn Stream>, size: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    patiently((&mut stream).take(size + 1).read_to_end(&mut bytes)).await??;
+    // The server would only complain of a transfer that is cut short.
+    patiently(tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
+    stream.finish(false).await.map(|()| bytes)
 }
 
 pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> Result<T> {

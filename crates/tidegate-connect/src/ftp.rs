@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use suppaftp::tokio::{AsyncRustlsConnector, AsyncRustlsFtpStream, AsyncRustlsStream, TransferStream};
 use suppaftp::types::FileType;
 use suppaftp::{FtpError, FtpResult, Mode, Status};
+use tidegate_defs::Time;
 use tokio::net::TcpStream;
 
 use crate::endpoint::unescape;
@@ -118,7 +119,10 @@ impl Files for Ftp {
             .filter(|name| wanted(name) && !name.contains(char::is_control))
             .collect::<Vec<_>>()
         {
-            entries.extend(self.look(&format!("{folder}/{name}")).await?);
+            // A name that isn't UTF-8 can't be asked for, but must not go unseen.
+            let spoilt = || Entry { name: name.clone(), size: 0, modified: Time::ZERO };
+            let found = self.look(&format!("{folder}/{name}")).await?;
+            entries.extend(found.or_else(|| name.contains(char::REPLACEMENT_CHARACTER).then(spoilt)));
         }
         Ok(entries)
     }

@@ -31,7 +31,7 @@ pub use async_trait::async_trait;
 pub use endpoint::Endpoint;
 pub use fault::{Fault, with_causes};
 pub use files::{Entry, Files, copy};
-pub use link::{Broker, Confirm, Database, Delivery, Link, Subscription, Web};
+pub use link::{Broker, Confirm, Database, Delivery, Link, Subscriber, Subscription, Web};
 pub use local::Local;
 pub use rows::Rows;
 use tidegate_defs::Protocol;

@@ -60,8 +60,17 @@ pub trait Broker: Send {
     /// Gives what ends once the broker has confirmed it. Others may publish meanwhile.
     async fn publish(&mut self, message: &Message, id: &str) -> Result<Confirm>;
 
-    /// `name` is the same on every node. With `is_alone`, no other consumer may have the queue.
-    async fn subscribe(&mut self, feed: &Feed, name: &str, is_alone: bool) -> Result<&mut dyn Subscription>;
+    async fn subscribe(&mut self, feed: &Feed, subscriber: Subscriber<'_>) -> Result<&mut dyn Subscription>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Subscriber<'a> {
+    /// The same on every node.
+    pub name: &'a str,
+    /// No other consumer may have the queue.
+    pub is_alone: bool,
+    /// The most messages to be sent and not acknowledged, where that can be asked for.
+    pub window: u16,
 }
 
 #[async_trait]
@@ -71,6 +80,11 @@ pub trait Subscription: Send {
 
     /// Acknowledges the oldest `count` that have not been.
     async fn acknowledge(&mut self, count: usize) -> Result<()>;
+
+    /// Whether the broker has taken back all that is not acknowledged, to deliver it again.
+    fn is_revoked(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]

@@ -11,7 +11,7 @@ use tidegate_defs::{Destination, Feed, Message};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Broker, Confirm, Delivery, Endpoint, Fault, Link, Result, Subscription};
+use crate::{Broker, Confirm, Delivery, Endpoint, Fault, Link, Result, Subscriber, Subscription};
 
 const KEEP_ALIVE_SECONDS: u16 = 15;
 /// The protocol's own limit. A message past ours would end the connection each time it was sent.
@@ -142,7 +142,11 @@ impl Broker for Mqtt {
         Ok(Box::pin(async move { notice.wait_completion_async().await.map_err(unconfirmed) }))
     }
 
-    async fn subscribe(&mut self, feed: &Feed, name: &str, _: bool) -> Result<&mut dyn Subscription> {
+    async fn subscribe(
+        &mut self,
+        feed: &Feed,
+        Subscriber { name, .. }: Subscriber<'_>,
+    ) -> Result<&mut dyn Subscription> {
         let Feed::Topic { filter, client_id } = feed else {
             return Err(Fault::Invalid("MQTT has no queues; give `topic`".into()));
         };

@@ -16,6 +16,9 @@ const BINARY_CHARSET: u16 = 63;
 const NO_SUCH_THREAD: u16 = 1094;
 /// The server is shutting down, or has killed the connection.
 const ENDS_THE_CONNECTION: [u16; 2] = [1053, 1927];
+/// A value that would be cut, is missing or is of the wrong type, and a broken CHECK. Their SQLSTATE
+/// doesn't say that they last.
+const BAD_DATA: [u16; 4] = [1265, 1364, 1366, 3819];
 const READ_ONLY: [u16; 2] = [1290, 1836];
 
 pub(crate) struct Mysql {
@@ -28,6 +31,7 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
             Error::Server(said) if ENDS_THE_CONNECTION.contains(&said.code) => Self::Broken(said.message),
+            Error::Server(said) if BAD_DATA.contains(&said.code) => Self::Invalid(said.message),
             Error::Server(said) => Self::of_sql(&said.state, said.message),
             Error::Driver(misuse @ mysql_async::DriverError::StmtParamsMismatch { .. }) => {
                 Self::Invalid(misuse.to_string())

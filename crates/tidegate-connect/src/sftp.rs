@@ -19,7 +19,7 @@ use tidegate_defs::Time;
 use tokio::io::AsyncWriteExt;
 
 use crate::endpoint::{Place, unescape};
-use crate::files::{LONGEST_SILENCE, Stream, name_of};
+use crate::files::{LONGEST_SILENCE, Stream, name_of, read_whole};
 use crate::{Endpoint, Entry, Fault, Files, Link, Result, blocking};
 
 pub(crate) struct Sftp {
@@ -214,6 +214,14 @@ impl Files for Sftp {
 
     async fn open(&mut self, path: &str) -> Result<Box<dyn Stream>> {
         Ok(Box::new(self.session.open(self.whole(path)).await?))
+    }
+
+    async fn read(&mut self, path: &str, size: u64) -> Result<Vec<u8>> {
+        match read_whole(self.open(path).await?, size).await {
+            // The client gives the server's refusal as it does a lost connection.
+            Err(Fault::Broken(cause)) if self.look(path).await.is_ok() => Err(Fault::Refused(cause)),
+            read => read,
+        }
     }
 
     async fn create(&mut self, path: &str) -> Result<Box<dyn Stream>> {

@@ -129,6 +129,10 @@ impl Turn<'_> {
         self.state.now
     }
 
+    fn has_changed_no_run(&self) -> bool {
+        self.facts.iter().all(|fact| matches!(fact, Fact::Put(Record::LastEvent(_) | Record::Recovery(_))))
+    }
+
     fn decide(&mut self, fact: Fact) {
         if !self.state.graphs.open.is_empty() {
             self.stir(&fact);

@@ -6,7 +6,7 @@ use tidegate_core::{
     Capacity, Decided, Fact, Head, NodeId, Now, Report, RunId, RunState, State, Submission, Token, Turn,
     Verdict,
 };
-use tidegate_defs::{Definitions, Sources, Target, Time};
+use tidegate_defs::{Definitions, Json, NamedSchedule, Sources, Target, Time};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const SECOND: Duration = Duration::from_secs(1);
@@ -131,6 +131,34 @@ fn a_tick_waits_for_the_run_before_it_or_is_skipped() {
         domain.live(60 * SECOND);
         assert_eq!(domain.ticks, ["01-01T00:01:00", second]);
     }
+}
+
+#[test]
+fn schedules_that_wait_for_each_other_take_turns() {
+    let mut domain = Domain::new(
+        "2030-01-01T00:00:30Z",
+        "schedule = [{ cron = '0 * * * * *' }, { cron = '1 * * * * *' }]",
+    );
+    for _ in 0..6 {
+        domain.live(90 * SECOND);
+        domain.end_all(Verdict::Succeeded);
+    }
+    let seconds: Vec<&str> = domain.ticks.iter().map(|tick| &tick[12..]).collect();
+    assert_eq!(seconds, ["00", "01", "00", "01", "00", "01", "00"]);
+}
+
+#[test]
+fn a_schedule_from_the_api_has_no_ticks_while_its_job_is_not_defined() {
+    let (mut domain, user) = (Domain::new("2030-01-01T00:00:30Z", ""), "user".into());
+    let keys = [("cron".into(), "* * * * *".into())].into_iter().collect();
+    let input = Json::parse("1").unwrap();
+    let named = NamedSchedule::new("s", keys, &input, &domain.state.definitions().definitions).unwrap();
+    domain.turn(|turn| assert!(turn.set_schedule(&"a".into(), named, &user).unwrap()));
+    domain.turn(|turn| turn.define(Definitions::default(), &user));
+    domain.live(HOUR);
+    domain.redefine("");
+    domain.live(40 * SECOND);
+    assert_eq!(domain.ticks, ["01-01T01:01:00"]);
 }
 
 #[test]

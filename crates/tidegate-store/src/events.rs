@@ -77,6 +77,11 @@ pub(crate) fn sweep_bound(snapshot: &dyn Snapshot, time: i64, through: u64) -> R
 }
 
 impl Reader {
+    /// The id of the last event below `before`. Ids have a gap after a failover.
+    pub fn event_before(&self, before: u64) -> Result<Option<u64>> {
+        let sql = "SELECT id FROM @events WHERE id < $1 ORDER BY id DESC LIMIT 1";
+        self.read(|snapshot| Ok(snapshot.all(sql, &[before.into()], |row| row.number(0))?.pop()))
+    }
     /// The last `limit` between two ids. Oldest first.
     pub fn events_between(
         &self,

@@ -115,6 +115,29 @@ fn a_parent_holds_its_gates_but_no_slot_and_keeps_the_steps_it_was_submitted_wit
 }
 
 #[test]
+fn a_hold_outlasts_the_attempt_and_a_replay_keeps_the_steps_too() {
+    let all = |input: &str| {
+        format!(
+            "[job.w]\nworker = true\n[job.all]\nattempts = 2\nbackoff = '1ms'\nsteps = {{ job = 'w', input = '{input}' }}"
+        )
+    };
+    let server = Server::start(&all("old"));
+    let run = server.submit("all", json!({}));
+    let (_, token) = take(&server);
+    server.cli(&["hold", "1"]);
+    end(&server, &token, "failed", Value::Null);
+    assert_eq!((&server.run(run)["state"], outcomes(&server.run(run))), (&json!("held"), vec!["failed"]));
+    server.cli(&["release", "1"]);
+    step(&server, "failed", Value::Null);
+    server.await_state(run, "failed");
+
+    server.write("tidegate.toml", all("new").replace("job = 'w'", "name = 'other', job = 'w'"));
+    server.cli(&["apply"]);
+    server.cli(&["replay", "1"]);
+    assert_eq!(take(&server).0, "old");
+}
+
+#[test]
 fn a_stop_ends_a_run_between_steps_and_a_timeout_cancels_them() {
     let server = Server::start(&format!(
         "{GRAPH}[job.brief]\ntimeout = '3s'\nsteps = {{ job = 'idle' }}\n[job.idle]\nworker = true"

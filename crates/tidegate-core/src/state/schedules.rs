@@ -100,13 +100,19 @@ impl State {
     pub(super) fn unstall(&mut self, job: JobId) {
         let own = (job, Name::default())..(JobId(job.0 + 1), Name::default());
         for id in self.alarms.stalled.extract_if(own, |_| true).collect::<Vec<_>>() {
-            self.arm_tick(&id, Some(Time::ZERO));
+            self.ring_again(&id);
         }
     }
 
     pub(crate) fn unstall_all(&mut self) {
         for id in std::mem::take(&mut self.alarms.stalled) {
-            self.arm_tick(&id, Some(Time::ZERO));
+            self.ring_again(&id);
         }
+    }
+
+    /// At the tick that it owes, so that the job's schedules take turns.
+    fn ring_again(&mut self, id: &ScheduleId) {
+        let owed = self.catalog[id.0].schedules.get(&id.1).and_then(|planned| planned.next);
+        self.arm_tick(id, Some(owed.unwrap_or(Time::ZERO).min(self.now.wall)));
     }
 }

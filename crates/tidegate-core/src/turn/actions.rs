@@ -20,7 +20,7 @@ impl Turn<'_> {
         mut history: HashMap<RunId, Finished>,
         user: &Name,
     ) -> Vec<Result<bool, Refusal>> {
-        assert!(self.facts.is_empty(), "an action must be the first input of its turn");
+        assert!(self.has_changed_no_run(), "an action must be the first input of its turn");
         let mut seen = hashbrown::HashSet::new();
         let results: Vec<_> = (runs.iter())
             .map(|run| {

@@ -164,7 +164,7 @@ impl Turn<'_> {
     ) -> Result<bool, (Box<Arrival>, String)> {
         if let Some(fault) = fault {
             let user = if is_unreadable { &(user.clone() + UNREADABLE) } else { user };
-            return Ok(self.fail_once(run, fault, user, known));
+            return Ok(self.fail_arrival(source, run, fault, user, known));
         }
         let mut run = Some(run);
         let refusal = match self.submit_one(&mut run, user, known) {
@@ -189,8 +189,31 @@ impl Turn<'_> {
                 self.add_as_failed(run, cause, user);
                 Ok(true)
             }
-            _ => Ok(self.fail_once(Prepared::unchecked(run.submission), refusal.to_string(), user, known)),
+            _ => {
+                let run = Prepared::unchecked(run.submission);
+                Ok(self.fail_arrival(source, run, refusal.to_string(), user, known))
+            }
         }
+    }
+
+    /// A message with an earlier one's identity and another body is no repeat, even if it is faulty.
+    fn fail_arrival(
+        &mut self,
+        source: &Source,
+        mut run: Prepared,
+        fault: String,
+        user: &Name,
+        known: &mut Idempotency,
+    ) -> bool {
+        let input = &run.submission.input;
+        let earlier = run.identity().and_then(|identity| known.get(&identity));
+        let differs = earlier.filter(|earlier| earlier.lasts(self.now().wall)).is_some_and(|earlier| {
+            !(earlier.input.means_the_same(input) || source.envelope && has_same_body(&earlier.input, input))
+        });
+        if differs && source.is_subscriber() {
+            run.submission.idempotency_key = None;
+        }
+        self.fail_once(run, fault, user, known)
     }
 
     /// False if a run has its idempotency key already.

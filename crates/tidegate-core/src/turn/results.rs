@@ -101,7 +101,9 @@ impl Turn<'_> {
             }
             Next::Again(pause, counts) => {
                 let progress = Progress {
-                    phase: if outcome == Outcome::Deferred || is_put_off {
+                    phase: if ticket.phase == Phase::Held {
+                        Phase::Held
+                    } else if outcome == Outcome::Deferred || is_put_off {
                         Phase::Deferred
                     } else {
                         Phase::Open

@@ -10,6 +10,9 @@ use crate::graph::{Standing, StepState, step_key};
 use crate::state::Status;
 use crate::{Fact, Graph, Opening, Phase, Record, RecordId, Report, RunId, RunState, Submission, Verdict};
 
+/// How many of a job's earlier plans stay when no unfinished run needs them.
+const PLANS_FOR_REPLAY: usize = 20;
+
 /// A step's run that has finished in this turn.
 pub(super) struct Ended {
     run: RunId,
@@ -24,7 +27,10 @@ pub(super) type Stirred = BTreeMap<RunId, Vec<Ended>>;
 impl Turn<'_> {
     /// `openings` are from before the turn, so they must be its first input.
     pub fn open_graphs(&mut self, openings: Vec<(RunId, Opening)>) {
-        assert!(self.facts.is_empty() || openings.is_empty(), "graphs must be the first input of their turn");
+        assert!(
+            self.has_changed_no_run() || openings.is_empty(),
+            "graphs must be the first input of their turn"
+        );
         for (run, opening) in openings {
             // It was asked for without the lock, and other nodes may have ended that attempt since.
             let is_current =
@@ -238,13 +244,14 @@ impl Turn<'_> {
         let (state, mut facts) = (&*self.state, Vec::new());
         for job in &state.catalog.jobs {
             let has_runs = job.counts.iter().any(|count| *count > 0);
+            let old = job.plans.keys().rev().skip(PLANS_FOR_REPLAY);
             let is_spent = |last: &&RunId| !has_runs || state.tickets.range(0..=last.0).next().is_none();
-            let spent = job.plans.keys().filter(is_spent);
+            let spent = old.filter(is_spent);
             facts.extend(spent.map(|last| Fact::Removed(RecordId::Plan(job.name.clone(), *last))));
             let (steps, last) =
                 (job.definition.as_ref().and_then(|job| job.steps()), RunId(state.head.last_run));
             let is_changed = steps != new.jobs.get(&job.name).and_then(|job| job.steps());
-            let kept = steps.filter(|_| is_changed && has_runs && !job.plans.contains_key(&last));
+            let kept = steps.filter(|_| is_changed && !job.plans.contains_key(&last));
             facts.extend(kept.map(|steps| Fact::Put(Record::Plan(job.name.clone(), last, steps.clone()))));
         }
         facts.into_iter().for_each(|fact| self.decide(fact));

@@ -7,7 +7,7 @@ use tidegate_defs::{Json, Key, Name, Placed, Time};
 
 use super::Turn;
 use crate::ids::{GateId, JobId};
-use crate::{Fact, Payload, Prepared, Progress, Refusal, RunId, Submission, Ticket};
+use crate::{Fact, Payload, Prepared, Progress, Refusal, RunId, State, Submission, Ticket};
 
 /// How long an idempotency key outlasts its run.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
@@ -44,6 +44,45 @@ struct Admitted {
     count: u64,
     by_gate: hashbrown::HashMap<(GateId, Option<Key>), u64>,
     keys: Idempotency,
+}
+
+impl State {
+    /// Why the job has no room for a run with no key.
+    pub fn backlog_of(&self, job: &Name) -> Option<Refusal> {
+        self.check_backlog(self.catalog.find_job(job)?, &Key::default(), &mut Admitted::default()).err()
+    }
+
+    fn check_backlog(&self, job: JobId, key: &Key, admitted: &mut Admitted) -> Result<(), Refusal> {
+        if let Some(limit) = self.definitions.definitions.settings.max_waiting
+            && self.waiting + admitted.count >= u64::from(limit)
+        {
+            return Err(Refusal::Backlog {
+                subject: "the domain".into(),
+                key: None,
+                waiting: self.waiting,
+                limit,
+            });
+        }
+        for &id in &self.catalog[job].gates {
+            let gate = &self.catalog[id];
+            let mut count = |key: Option<Key>, waiting: u32, limit: u32| {
+                let earlier = admitted.by_gate.entry((id, key.clone())).or_default();
+                *earlier += 1;
+                if u64::from(waiting) + *earlier <= u64::from(limit) {
+                    return Ok(());
+                }
+                Err(Refusal::Backlog { subject: gate.target.in_words(), key, waiting: waiting.into(), limit })
+            };
+            if let Some(limit) = gate.limits.max_waiting {
+                count(None, gate.waiting, limit)?;
+            }
+            if let Some(limit) = gate.limits.key_max_waiting {
+                let used = self.keys.find(key).and_then(|key| self.key_use.get(&(id, key)));
+                count(Some(key.clone()), used.map_or(0, |used| used.waiting), limit)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Turn<'_> {
@@ -136,43 +175,10 @@ impl Turn<'_> {
         let job =
             self.state.catalog.find_job(&prepared.submission.job).expect("a defined job is in the catalog");
         if admitted.bounded {
-            self.check_backlog(job, &prepared.placed.key, admitted)?;
+            self.state.check_backlog(job, &prepared.placed.key, admitted)?;
         }
         admitted.count += 1;
         Ok(Accepted { run, repeated: false })
-    }
-
-    fn check_backlog(&self, job: JobId, key: &Key, admitted: &mut Admitted) -> Result<(), Refusal> {
-        let state = &*self.state;
-        if let Some(limit) = state.definitions.definitions.settings.max_waiting
-            && state.waiting + admitted.count >= u64::from(limit)
-        {
-            return Err(Refusal::Backlog {
-                subject: "the domain".into(),
-                key: None,
-                waiting: state.waiting,
-                limit,
-            });
-        }
-        for &id in &state.catalog[job].gates {
-            let gate = &state.catalog[id];
-            let mut count = |key: Option<Key>, waiting: u32, limit: u32| {
-                let earlier = admitted.by_gate.entry((id, key.clone())).or_default();
-                *earlier += 1;
-                if u64::from(waiting) + *earlier <= u64::from(limit) {
-                    return Ok(());
-                }
-                Err(Refusal::Backlog { subject: gate.target.in_words(), key, waiting: waiting.into(), limit })
-            };
-            if let Some(limit) = gate.limits.max_waiting {
-                count(None, gate.waiting, limit)?;
-            }
-            if let Some(limit) = gate.limits.key_max_waiting {
-                let used = state.keys.find(key).and_then(|key| state.key_use.get(&(id, key)));
-                count(Some(key.clone()), used.map_or(0, |used| used.waiting), limit)?;
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn add(&mut self, run: RunId, prepared: Prepared, user: &Name) {

@@ -94,10 +94,14 @@ impl Turn<'_> {
     /// A cursor stays at its last tick. Before a schedule or a calendar changes, this gives where it
     /// really stands, so that the change finds no new ticks in the past.
     pub(super) fn caught_up(&self, id: &ScheduleId) -> Option<Cursor> {
-        let ((schedule, cursor), now) = (self.state.planned(id)?, self.now().wall);
+        let (job, now) = (&self.state.catalog[id.0], self.now().wall);
+        let planned = job.schedules.get(&id.1)?;
+        let (schedule, cursor) = planned.schedule().zip(planned.cursor.as_ref())?;
         let calendars = &self.state.definitions.definitions.calendars;
         let moved = |from: Time| {
-            if schedule.after(from, calendars).is_some_and(|tick| tick <= now) { from } else { from.max(now) }
+            // A job that is not defined has no ticks.
+            let first = job.definition.as_ref().and_then(|_| schedule.after(from, calendars));
+            if first.is_some_and(|tick| tick <= now) { from } else { from.max(now) }
         };
         Some(Cursor { through: moved(cursor.through), judged: moved(cursor.judged), ..cursor.clone() })
     }

@@ -31,9 +31,9 @@ impl Engine {
         let (_, has_failed_over) = self.begin(&Needs::default())?;
         let mut state = self.state.take().expect("a turn has begun");
         let before = state.definitions().clone();
-        let mut turn = state.turn(self.clock.now());
+        let mut turn = self.open_turn(&mut state, has_failed_over);
         turn.leave_backup();
-        self.do_duties(&mut turn, has_failed_over);
+        self.do_duties(&mut turn);
         if let Some(new) = definitions {
             if new.is_empty() && !before.definitions.is_empty() {
                 let advice = "start without them to keep those, or remove them with `tidegate apply --prune`";

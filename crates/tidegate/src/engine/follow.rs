@@ -107,7 +107,9 @@ impl Engine {
         }
     }
 
-    pub(super) fn do_duties(&mut self, turn: &mut Turn, has_failed_over: bool) {
+    pub(super) fn open_turn<'a>(&self, state: &'a mut State, has_failed_over: bool) -> Turn<'a> {
+        let mut turn = state.turn(self.clock.now());
+        // Before any run is added, since ids skip ahead.
         if has_failed_over {
             let roster = self.published.roster();
             let others = roster.nodes.iter().filter(|seen| seen.age < LONG_GONE).map(|seen| seen.node);
@@ -115,6 +117,10 @@ impl Engine {
             nodes.push(self.capacity.node);
             turn.recover(nodes, self.duties.last_run_seen);
         }
+        turn
+    }
+
+    pub(super) fn do_duties(&mut self, turn: &mut Turn) {
         let is_recovering = turn.state().must_declare();
         if std::mem::take(&mut self.duties.must_declare) || is_recovering {
             turn.declare(self.executor.running().into_iter());

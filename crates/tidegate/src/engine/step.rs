@@ -124,7 +124,7 @@ impl Engine {
                 state.open_poll(call.id, call.worker.clone(), &call.jobs, call.room);
             }
         }
-        let (mut turn, mut owed) = (state.turn(self.clock.now()), Owed::default());
+        let (mut turn, mut owed) = (self.open_turn(state, has_failed_over), Owed::default());
         turn.expect(writes.iter().map(Write::weight).sum());
         owed.reports.reserve(writes.len());
         let mut writes = writes.into_iter().peekable();
@@ -143,7 +143,7 @@ impl Engine {
             }
             _ => {}
         });
-        self.do_duties(&mut turn, has_failed_over);
+        self.do_duties(&mut turn);
         for Mail { submission, fault, user, .. } in
             mail.into_iter().filter(|each| fetched.mail.contains(&each.id))
         {

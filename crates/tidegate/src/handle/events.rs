@@ -49,12 +49,18 @@ impl Handle {
         let (filter, limit) =
             (filter(types, subjects)?, check_count("limit", limit.unwrap_or(50), PAGE)?.max(1));
         let before = cursor.unwrap_or(u64::MAX).min(self.read(|state, _| state.last_event()).await? + 1);
-        let after = before.saturating_sub(SEARCHED + 1);
-        let mut events =
-            self.query(move |reader| reader.events_between(&filter, after, before, limit)).await?;
-        let next = if events.len() == limit { Some(events[0].id) } else { (after > 0).then_some(after + 1) };
-        events.reverse();
-        Ok(EventPage { events, next })
+        self.query(move |reader| {
+            let before = reader.event_before(before)?.map_or(0, |id| id + 1);
+            let after = before.saturating_sub(SEARCHED + 1);
+            let mut events = reader.events_between(&filter, after, before, limit)?;
+            let next = match events.len() == limit {
+                true => Some(events[0].id),
+                false => reader.event_before(after + 1)?.map(|id| id + 1),
+            };
+            events.reverse();
+            Ok(EventPage { events, next })
+        })
+        .await
     }
 
     /// Reads stored events in order, and by default then follows new ones.

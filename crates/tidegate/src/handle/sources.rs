@@ -32,6 +32,10 @@ impl Handle {
         self.read(move |state, _| state.is_ordered(&job)).await
     }
 
+    pub(crate) async fn backlog_of(&self, job: Name) -> Result<Option<String>, Error> {
+        self.read(move |state, _| state.backlog_of(&job).map(|refusal| refusal.to_string())).await
+    }
+
     pub(crate) async fn seen_by(&self, source: Name) -> Result<Vec<Name>, Error> {
         self.read(move |state, _| state.seen_by(&source).cloned().collect()).await
     }

@@ -46,7 +46,7 @@ struct File {
 
 struct Watcher<'a> {
     folder: &'a Directory,
-    poller: Poller,
+    poller: &'a mut Poller,
     /// When each was first seen as it is now.
     since: HashMap<Name, Instant>,
     /// Those that have a failed run, and stay where they are.
@@ -54,9 +54,14 @@ struct Watcher<'a> {
     problem: Option<String>,
 }
 
-pub(super) async fn read(reader: &mut Reader, folder: &Directory) -> Result<Infallible, End> {
+pub(super) async fn read(
+    reader: &mut Reader,
+    poller: &mut Poller,
+    folder: &Directory,
+) -> Result<Infallible, End> {
+    poller.load(reader).await?;
     let (since, reported, problem) = Default::default();
-    let mut watcher = Watcher { folder, poller: Poller::new(reader).await?, since, reported, problem };
+    let mut watcher = Watcher { folder, poller, since, reported, problem };
     loop {
         let (ready, old, is_settling) = reader.until_stopped(watcher.scan(reader)).await?;
         watcher.put_away(reader, &old.iter().collect::<Vec<_>>()).await?;
@@ -119,9 +124,15 @@ impl Watcher<'_> {
             files.into_iter().partition(|file| self.poller.has_seen(&file.identity));
         let found = new.len();
         if let Some(marker) = &folder.marker {
-            let marked: HashSet<_> =
-                markers.iter().filter_map(|each| each.name.strip_suffix(marker)).collect();
-            new.retain(|file| marked.contains(file.entry.name.as_str()));
+            let marked: HashMap<_, _> = markers
+                .iter()
+                .filter_map(|each| Some((each.name.strip_suffix(marker)?, each.modified)))
+                .collect();
+            // Where files stay, so do markers, and an old one says nothing of the next file of its name.
+            new.retain(|File { entry, .. }| {
+                let at = marked.get(entry.name.as_str());
+                at.is_some_and(|at| folder.after != After::Keep || *at >= entry.modified)
+            });
         } else {
             new.retain(|file| file.still_for >= folder.settle * if file.entry.size == 0 { DOUBT } else { 1 });
         }

@@ -13,26 +13,29 @@ pub(super) const MOST_FOUND: usize = 100_000;
 /// A folder can seem empty for a while, as when its mount has gone.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 
+/// It outlasts a fault, or a source that fails each hour would forget nothing.
+#[derive(Default)]
 pub(super) struct Poller {
-    /// Each with when it was last there.
-    seen: HashMap<Name, Instant>,
+    /// Each with the first look that has missed it since it was last there.
+    seen: HashMap<Name, Option<Instant>>,
     pause: Duration,
 }
 
 impl Poller {
-    pub(super) async fn new(reader: &Reader) -> Result<Self, End> {
+    /// A fault may have hidden whether the last batch was committed.
+    pub(super) async fn load(&mut self, reader: &Reader) -> Result<(), End> {
         let seen = reader
             .handle
             .seen_by(reader.source.name.clone())
             .await
             .map_err(|error| Fault::Refused(error.to_string()))?;
-        let mut poller = Self { seen: HashMap::new(), pause: reader.source.poll_min };
-        poller.remember(seen);
-        Ok(poller)
+        let with_time = |identity: Name| (identity.clone(), self.seen.get(&identity).copied().flatten());
+        (self.seen, self.pause) = (seen.into_iter().map(with_time).collect(), reader.source.poll_min);
+        Ok(())
     }
 
     pub(super) fn remember(&mut self, identities: Vec<Name>) {
-        self.seen.extend(identities.into_iter().zip(std::iter::repeat(Instant::now())));
+        self.seen.extend(identities.into_iter().zip(std::iter::repeat(None)));
     }
 
     pub(super) fn seen(&self) -> impl Iterator<Item = &Name> {
@@ -50,8 +53,10 @@ impl Poller {
         reader: &Reader,
     ) -> Result<(), Fault> {
         let now = Instant::now();
-        self.seen.iter_mut().filter(|(identity, _)| present.contains(identity)).for_each(|(_, at)| *at = now);
-        let gone = self.seen.iter().filter(|(_, at)| now - **at > REMEMBERED_FOR);
+        for (identity, missed) in &mut self.seen {
+            *missed = (!present.contains(identity)).then(|| missed.unwrap_or(now));
+        }
+        let gone = self.seen.iter().filter(|(_, missed)| missed.is_some_and(|at| now - at > REMEMBERED_FOR));
         self.forget(gone.map(|(identity, _)| identity.clone()).collect(), reader).await
     }
 

@@ -25,10 +25,11 @@ struct Row {
 
 pub(super) async fn read(
     reader: &mut Reader,
+    poller: &mut Poller,
     statement: &str,
     after: Option<&str>,
 ) -> Result<Infallible, End> {
-    let mut poller = Poller::new(reader).await?;
+    poller.load(reader).await?;
     let mut marker = Marker { query: statement, after, ..Marker::default() };
     loop {
         let found = look(reader, statement).await?;
@@ -46,7 +47,7 @@ pub(super) async fn read(
         poller.forget_all_but(rows.iter().map(|row| &row.identity).collect(), reader).await?;
         let (old, new): (Vec<_>, Vec<_>) = rows.iter().partition(|row| poller.has_seen(&row.identity));
         marker.begin_look();
-        marker.mark(reader, &mut poller, &old).await?;
+        marker.mark(reader, poller, &old).await?;
         let mut count = 0;
         for mut batch in new.chunks(BATCH) {
             let mut arrivals = VecDeque::new();
@@ -68,7 +69,7 @@ pub(super) async fn read(
                 // The rest may wait long for room, and a change to one of these meanwhile would be lost.
                 let part;
                 (part, batch) = batch.split_at(batch.len() - arrivals.len());
-                marker.mark(reader, &mut poller, part).await?;
+                marker.mark(reader, poller, part).await?;
             }
         }
         match problem.or(marker

@@ -11,6 +11,7 @@ use tidegate_core::{Arrival, Taken};
 use tidegate_defs::{EventKind, Feed, Source, Target, Time};
 use tokio_util::sync::CancellationToken;
 
+use super::polling::Poller;
 use super::{broker, directory, query};
 use crate::api::{SourceHealth, SourceState};
 use crate::connections::{Lease, NodePool};
@@ -59,16 +60,16 @@ impl Reader {
         let source = self.source.clone();
         tracing::info!(target: "tidegate::source", source = source.name.as_str(), "reading");
         self.show(SourceState::Connecting, None);
-        let mut pause = FIRST_RETRY;
+        let (mut pause, mut poller, mut is_slow) = (FIRST_RETRY, Poller::default(), false);
         loop {
             let began = Instant::now();
             let read = async {
                 match &source.feed {
-                    Feed::Directory(folder) => directory::read(&mut self, folder).await,
+                    Feed::Directory(folder) => directory::read(&mut self, &mut poller, folder).await,
                     Feed::Query { statement, after } => {
-                        query::read(&mut self, statement, after.as_deref()).await
+                        query::read(&mut self, &mut poller, statement, after.as_deref()).await
                     }
-                    _ => broker::read(&mut self).await,
+                    _ => broker::read(&mut self, &mut is_slow).await,
                 }
             };
             let cause = match AssertUnwindSafe(read).catch_unwind().await {
@@ -137,10 +138,33 @@ impl Reader {
         }
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        self.health.state == SourceState::Full
+    }
+
+    pub(super) async fn wait_for_room(&mut self) -> Result<(), End> {
+        let refused = |error: Error| Fault::Refused(error.to_string());
+        while let Some(backlog) = self.handle.backlog_of(self.source.job.clone()).await.map_err(refused)? {
+            self.show(SourceState::Full, Some(backlog));
+            self.sleep(LONGEST_WAIT_FOR_ROOM).await?;
+        }
+        Ok(())
+    }
+
     /// Waits until at least the first is committed. Those that aren't stay in `arrivals`.
     pub(super) async fn hand_over(&mut self, arrivals: &mut VecDeque<Arrival>) -> Result<Taken, End> {
+        self.hand_over_while(arrivals, || Ok(())).await
+    }
+
+    /// `may_go_on` is asked before each try.
+    pub(super) async fn hand_over_while(
+        &mut self,
+        arrivals: &mut VecDeque<Arrival>,
+        mut may_go_on: impl FnMut() -> Result<(), Fault>,
+    ) -> Result<Taken, End> {
         let mut pause = FIRST_WAIT_FOR_ROOM;
         loop {
+            may_go_on()?;
             let mut taken = match self.handle.deliver(self.source.clone(), arrivals.clone()).await {
                 // A broker may drop a message that it has had to deliver many times. But a node that is cut
                 // off lets go, since another may have become the reader.

@@ -253,6 +253,10 @@ fn a_store_moves_to_postgres_and_back_with_nothing_lost() {
     let page = node.get("/v1/runs?key=late");
     assert_eq!((&page["runs"][0]["id"], &page["next"]), (&json!(first + 1), &json!(null)));
 
+    let newer = node.get("/v1/event-history");
+    let older = node.get(&format!("/v1/event-history?cursor={}", newer["next"]));
+    assert!(older["events"][0]["id"].as_u64().unwrap() < 100 && older["next"].is_null(), "{older}");
+
     std::thread::sleep(std::time::Duration::from_secs(1));
     node.arguments = vec!["--store".into(), "twin.db".into()];
     node.crash_and_restart();

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tidegate_lab::{Mosquitto, Rabbitmq, connections_to};
+use tidegate_lab::{Fault, Mosquitto, Proxy, Rabbitmq, connections_to};
 
 use super::{await_count, await_failure, await_source, inputs, numbers, runs};
 use crate::support::{Process, ROOT, Server, has, outcomes, until};
@@ -122,6 +122,50 @@ fn rabbitmq_confirms_what_is_published_and_its_sources_obey_limits_and_pauses() 
     server.cli(&["resume", "source/in"]);
     await_count(&server, "a", "waiting", 5);
     assert_eq!(runs(&server, "a").len(), 14);
+    a_faulty_message_with_a_known_id_is_kept(&broker);
+    messages_that_are_taken_back_behind_a_full_job_run_once(&broker);
+}
+
+fn from_queue(queue: &str, port: u16, keys: &str) -> String {
+    format!(
+        "{JOB}{keys}\n[connection.mq]\nurl = 'amqp://127.0.0.1:{port}'\n\
+        [source.in]\nconnection = 'mq'\nqueue = '{queue}'\njob = 'a'"
+    )
+}
+
+fn a_faulty_message_with_a_known_id_is_kept(broker: &Rabbitmq) {
+    broker.declare("faulty");
+    let bodies = [("a", r#"{"n": 1}"#), ("a", "{oops"), ("a", "{}"), ("b", "{}"), ("b", "{}")];
+    broker.publish("faulty", bodies.map(|(id, body)| (Some(id.to_owned()), body.into())));
+    broker.publish("faulty", numbered(2..3));
+    let server = Server::start(&from_queue("faulty", broker.port, ""));
+    await_count(&server, "a", "waiting", 2);
+    assert_eq!(server.count("a", "failed"), 3);
+}
+
+fn messages_that_are_taken_back_behind_a_full_job_run_once(broker: &Rabbitmq) {
+    let (proxy, with_no_id) = (Proxy::to(broker.port), |range| numbered(range).map(|(_, body)| (None, body)));
+    broker.declare("slow");
+    broker.publish("slow", with_no_id(0..100));
+    let server = Server::start(&from_queue("slow", proxy.port, "max_waiting = 5"));
+    await_source(&server, "in", "full");
+    proxy.set(Fault::Cut);
+    until("the rest to go back", || (broker.declare("slow") == (95, 0)).then_some(()));
+    proxy.set(Fault::None);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(broker.declare("slow"), (95, 0), "with no room, nothing is asked for");
+    server.cli(&["cancel", "--job", "a"]);
+    await_count(&server, "a", "waiting", 5);
+    until("eight to be held", || (broker.declare("slow") == (82, 1)).then_some(()));
+
+    broker.publish("slow", with_no_id(100..3000));
+    server.write("tidegate.toml", from_queue("slow", proxy.port, ""));
+    server.cli(&["apply"]);
+    until("the last", || numbers(&server, "a").contains(&2999).then_some(()));
+    await_count(&server, "a", "waiting", 2995);
+    let mut found = numbers(&server, "a");
+    found.sort();
+    assert_eq!(found, (0..3000).collect::<Vec<_>>());
 }
 
 #[test]

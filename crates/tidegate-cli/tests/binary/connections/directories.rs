@@ -1,7 +1,9 @@
 //! Sources of files.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use serde_json::json;
@@ -115,6 +117,35 @@ fn a_marker_says_that_a_file_is_whole_and_a_bad_file_blocks_nothing() {
         [false, true, true, false, false]
     );
     assert_eq!(server.count("a", "failed"), 2);
+}
+
+#[test]
+fn a_marker_that_stayed_says_nothing_of_the_next_file() {
+    let server = local("", "format = 'path'\nmarker = '.ok'");
+    server.write("in/a", "1");
+    server.write("in/a.ok", "");
+    await_count(&server, "a", "waiting", 1);
+    ["in/a", "in/b", "in/b.ok"].iter().for_each(|name| server.write(name, "22"));
+    await_count(&server, "a", "waiting", 2);
+    server.write("in/a", "333");
+    server.write("in/a.ok", "again");
+    await_count(&server, "a", "waiting", 3);
+    let found: Vec<_> =
+        inputs(&server, "a").iter().map(|input| json!([input["name"], input["size"]])).collect();
+    assert_eq!(found, [json!(["a", 1]), json!(["b", 2]), json!(["a", 3])]);
+}
+
+#[test]
+fn a_file_on_ftp_whose_name_is_not_utf8_is_reported() {
+    let remote = FileServer::start(FileProtocol::Ftp);
+    remote.make_folder("in");
+    fs::write(remote.path("in").join(OsStr::from_bytes(b"M\xe4rz.json")), "1").unwrap();
+    let server = Server::start(&format!(
+        "[job.a]\nworker = true\n{SOURCE}connection = 'files'\n[connection.files]\n{}",
+        remote.definition()
+    ));
+    await_count(&server, "a", "failed", 1);
+    has(&server.run(1)["error"], "rz.json can't be read");
 }
 
 #[test]

@@ -58,6 +58,18 @@ fn a_run_leaves_nothing_in_its_session_on_mariadb() {
 }
 
 #[test]
+fn bad_data_is_not_tried_again_on_mariadb() {
+    let database = Mariadb::start();
+    database.sql("CREATE TABLE app.t (mood enum('ok'), n int NOT NULL)");
+    let jobs = job("odd", "INSERT INTO t VALUES ('odd', 1)", "attempts = 5")
+        + &job("short", "INSERT INTO t (mood) VALUES ('ok')", "attempts = 5");
+    let server = on_mariadb(&database, &jobs);
+    for job in ["odd", "short"] {
+        assert_eq!(outcomes(&server.finished(server.submit(job, json!({})))), ["failed"]);
+    }
+}
+
+#[test]
 fn values_keep_their_meaning_on_postgres_even_behind_a_pooler() {
     let database = Postgres::start();
     let bouncer = Bouncer::start(&database);
