@@ -1,11 +1,12 @@
 //! Inputs that a turn must not take as they come.
 
-use tidegate_core::{Capacity, Fact, Head, Now, Opening, Record, RunId, State, Submission};
-use tidegate_defs::{Definitions, EventKind, Sources, Target, Time};
+use tidegate_core::{Arrival, Capacity, Fact, Head, Now, Opening, Record, RunId, State, Submission};
+use tidegate_defs::{Definitions, EventKind, Json, Sources, Target, Time};
 
 fn defined(text: &str) -> (State, Now) {
     let head = Head::first(Time::ZERO);
-    let mut state = State::new(head, head.now, Capacity::default(), [0; 32]);
+    let capacity = Capacity { reads_sources: true, runs_connections: true, ..Capacity::default() };
+    let mut state = State::new(head, head.now, capacity, [0; 32]);
     let mut turn = state.turn(head.now);
     turn.define(Definitions::parse(&Sources::text(text)).unwrap().definitions, &"user".into());
     turn.finish();
@@ -20,6 +21,21 @@ fn a_pause_that_could_not_be_loaded_again_is_refused() {
         assert!(turn.pause(&target, &"user".into()).is_err());
     }
     assert!(turn.finish().facts.is_empty());
+}
+
+#[test]
+fn an_unreadable_message_that_comes_again_with_other_headers_is_a_repeat() {
+    let (mut state, now) = defined(
+        "[job.a]\nworker = true\n[connection.mq]\nurl = 'amqp://localhost'\n\
+        [source.in]\nconnection = 'mq'\nqueue = 'in'\njob = 'a'",
+    );
+    let source = state.definitions().definitions.sources["in"].clone();
+    let arrivals = [(1, "{oops"), (2, "{oops"), (3, "{other")].map(|(count, text)| {
+        let kept = Json::parse(&format!(r#"{{"headers": {{"count": {count}}}, "text": "{text}"}}"#));
+        Arrival::unreadable(&source, kept.unwrap(), Some("in:7".into()), "it is not JSON".into())
+    });
+    let taken = state.turn(now).take_arrivals(&source, arrivals.into(), &mut Default::default());
+    assert_eq!((taken.new, taken.repeats), (2, 1));
 }
 
 #[test]

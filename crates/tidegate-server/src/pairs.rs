@@ -3,9 +3,15 @@
 use serde_json::Value;
 use tidegate::api::Keys;
 
+/// Tables are built by recursion.
+const MOST_PARTS: usize = 16;
+
 /// A value is read as in the definitions, but text needs no quotes.
 pub fn read_pair(text: &str) -> Result<(String, Value), String> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, like concurrency=5")?;
+    if key.split('.').count() > MOST_PARTS {
+        return Err(format!("a key can have at most {MOST_PARTS} parts"));
+    }
     let value = match value.trim() {
         "" => Value::Null,
         list if ["except", "blackout", "at"].contains(&key.trim()) && !list.starts_with(['[', '"', '\'']) => {

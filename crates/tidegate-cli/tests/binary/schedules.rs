@@ -90,6 +90,7 @@ fn an_input_keeps_its_names_and_a_time_its_zone() {
     server.cli(&["schedule", "set", "a", "s", "Every=100ms", "input.customerId=7", "input.to.zip-code=8"]);
     until("a tick", || (server.count("a", "waiting") > 0).then_some(()));
     assert_eq!(server.run(1)["input"], json!({"customerId": 7, "to": {"zip-code": 8}}));
+    has(server.cli_error(&["schedule", "set", "a", "s", &format!("{}a=1", "a.".repeat(50_000))]), "16 parts");
     let run = server.cli(&["submit", "a", "{}", "--at", "2999-03-01 09:00[Asia/Tokyo]"]);
     has(&server.run(run.parse().unwrap())["scheduled_at"], "2999-03-01T00:00:00");
     has(server.cli_error(&["submit", "a", "{}", "--at", "2999-03-01 09:00[Atlantis]"]), "write a delay");

@@ -34,10 +34,11 @@ pub fn is_unreadable(user: &str) -> bool {
     user.strip_prefix("source/").unwrap_or(user).ends_with(UNREADABLE)
 }
 
-/// A message's headers can change between two deliveries.
+/// Of two envelopes, or inputs that keep what can't be read. Headers can change between two deliveries.
 fn has_same_body(envelope: &Json, other: &Json) -> bool {
     #[derive(serde::Deserialize)]
     struct Envelope {
+        #[serde(alias = "text", alias = "base64", alias = "kept_in")]
         body: Json,
     }
     let [first, second] = [envelope, other].map(|each| each.to_value::<Envelope>().ok());
@@ -205,10 +206,10 @@ impl Turn<'_> {
         user: &Name,
         known: &mut Idempotency,
     ) -> bool {
-        let input = &run.submission.input;
+        let (input, is_wrapped) = (&run.submission.input, source.envelope || is_unreadable(user));
         let earlier = run.identity().and_then(|identity| known.get(&identity));
         let differs = earlier.filter(|earlier| earlier.lasts(self.now().wall)).is_some_and(|earlier| {
-            !(earlier.input.means_the_same(input) || source.envelope && has_same_body(&earlier.input, input))
+            !(earlier.input.means_the_same(input) || is_wrapped && has_same_body(&earlier.input, input))
         });
         if differs && source.is_subscriber() {
             run.submission.idempotency_key = None;

@@ -47,12 +47,12 @@ struct Admitted {
 }
 
 impl State {
-    /// Why the job has no room for a run with no key.
+    /// Why the job has no room for a run, whatever its key.
     pub fn backlog_of(&self, job: &Name) -> Option<Refusal> {
-        self.check_backlog(self.catalog.find_job(job)?, &Key::default(), &mut Admitted::default()).err()
+        self.check_backlog(self.catalog.find_job(job)?, None, &mut Admitted::default()).err()
     }
 
-    fn check_backlog(&self, job: JobId, key: &Key, admitted: &mut Admitted) -> Result<(), Refusal> {
+    fn check_backlog(&self, job: JobId, key: Option<&Key>, admitted: &mut Admitted) -> Result<(), Refusal> {
         if let Some(limit) = self.definitions.definitions.settings.max_waiting
             && self.waiting + admitted.count >= u64::from(limit)
         {
@@ -76,7 +76,7 @@ impl State {
             if let Some(limit) = gate.limits.max_waiting {
                 count(None, gate.waiting, limit)?;
             }
-            if let Some(limit) = gate.limits.key_max_waiting {
+            if let Some((limit, key)) = gate.limits.key_max_waiting.zip(key) {
                 let used = self.keys.find(key).and_then(|key| self.key_use.get(&(id, key)));
                 count(Some(key.clone()), used.map_or(0, |used| used.waiting), limit)?;
             }
@@ -175,7 +175,7 @@ impl Turn<'_> {
         let job =
             self.state.catalog.find_job(&prepared.submission.job).expect("a defined job is in the catalog");
         if admitted.bounded {
-            self.state.check_backlog(job, &prepared.placed.key, admitted)?;
+            self.state.check_backlog(job, Some(&prepared.placed.key), admitted)?;
         }
         admitted.count += 1;
         Ok(Accepted { run, repeated: false })

@@ -195,13 +195,16 @@ impl Watcher<'_> {
             Fault::Invalid("it is too large for an input; use format = \"path\"".into())
         });
         let mut bytes = Vec::new();
+        // Such a name is listed, and then can't be found.
+        if entry.name.contains(char::REPLACEMENT_CHARACTER) && files.look(&path).await?.is_none() {
+            return Err(Fault::Invalid("its name is not UTF-8".into()));
+        }
         if source.format != Format::Path {
             if entry.size > MAX_JSON_BYTES as u64 {
                 return Err(too_large());
             }
             let read = files.read(&path, entry.size).await;
-            // A name that isn't UTF-8 is listed, and then can't be found.
-            if !entry.name.contains('\u{fffd}') && files.look(&path).await?.as_ref() != Some(entry) {
+            if files.look(&path).await?.as_ref() != Some(entry) {
                 return Ok(None);
             }
             bytes = read?;
